@@ -1,0 +1,21 @@
+package manifest
+
+// The labels that say which extension an installed object belongs to.
+const (
+	OwnerKindLabel = "olm.operatorframework.io/owner-kind"
+	OwnerNameLabel = "olm.operatorframework.io/owner-name"
+	OwnerKind      = "ClusterExtension"
+)
+
+// OwnerLabels returns the labels of the named extension's objects.
+func OwnerLabels(extension string) map[string]string {
+	return map[string]string{OwnerKindLabel: OwnerKind, OwnerNameLabel: extension}
+}
+
+// Owner returns the extension that labels name, or "".
+func Owner(labels map[string]string) string {
+	if labels[OwnerKindLabel] != OwnerKind {
+		return ""
+	}
+	return labels[OwnerNameLabel]
+}
