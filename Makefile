@@ -1,0 +1,38 @@
+# Every target but "image" builds with Go's default flags, so that they all share one build cache.
+
+CONTROLLER_GEN := bin/tools/controller-gen
+GOLANGCI_LINT  := bin/tools/golangci-lint
+FUZZTIME       ?= 30s
+
+.PHONY: help build demo test lint fuzz generate verify image clean
+
+help: ## List the targets.
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/olmx, bin/olmx-controller and bin/sandbox.
+	go build -o bin/ ./cmd/... ./hack/sandbox
+
+test: ## Run every test, end-to-end ones included.
+	go test -timeout 15m ./...
+
+lint: $(GOLANGCI_LINT) ## Run go vet and the linters.
+	go vet ./...
+	$(GOLANGCI_LINT) run
+
+fuzz: ## Run every fuzz target for $FUZZTIME.
+	hack/fuzz.sh $(FUZZTIME)
+
+generate: $(CONTROLLER_GEN) ## Write the CRDs and the deep copies.
+	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=api/crds
+
+verify: $(CONTROLLER_GEN) ## Fail if anything generated is stale, or go.mod is untidy.
+	hack/verify.sh
+
+clean: ## Remove what was built.
+	rm -rf bin dist
+
+$(CONTROLLER_GEN): hack/tools/go.mod
+	go -C hack/tools build -o $(abspath $@) sigs.k8s.io/controller-tools/cmd/controller-gen
+
+$(GOLANGCI_LINT): hack/tools/go.mod
+	go -C hack/tools build -o $(abspath $@) github.com/golangci/golangci-lint/v2/cmd/golangci-lint

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Names each generated file that is stale, and the command that mends it. Changes nothing in the tree.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+fresh=$(mktemp -d)
+trap 'rm -rf "$fresh"' EXIT
+status=0
+
+stale() {
+	echo "$1 is stale: run \"$2\"" >&2
+	status=1
+}
+
+# compare DIR PATTERN COMMAND checks the files of DIR that match PATTERN against those of $fresh/DIR.
+compare() {
+	local file
+	while read -r file; do
+		cmp -s "$file" "$fresh/$file" || stale "$file" "$3"
+	done < <({ find "$1" -type f -name "$2"; (cd "$fresh" && find "$1" -type f -name "$2"); } | sort -u)
+}
+
+for api in api/v*; do
+	bin/tools/controller-gen object paths="./$api" output:object:dir="$fresh/$api"
+	compare "$api" 'zz_generated.*' "make generate"
+done
+bin/tools/controller-gen crd paths=./api/... output:crd:dir="$fresh/api/crds"
+compare api/crds '*.yaml' "make generate"
+
+go mod tidy -diff >&2 || stale "go.mod or go.sum" "go mod tidy"
+
+exit $status
