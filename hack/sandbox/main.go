@@ -1,0 +1,68 @@
+// Command sandbox runs a Kubernetes control plane, a registry and the olmx controller on loopback, until interrupted.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"olmx.dev/olmx/internal/sandbox"
+)
+
+func main() {
+	var opts sandbox.Options
+	flag.StringVar(&opts.Dir, "dir", "", "where to write kubeconfig, registry, controller.pid and the logs (default: a temporary directory)")
+	flag.BoolVar(&opts.NoController, "no-controller", false, "leave olmx out")
+	flag.StringVar(&opts.ControllerBinary, "controller", defaultController(), "the controller to run")
+	flag.Usage = func() {
+		fmt.Fprintln(os.Stderr, "Usage: sandbox [flags] [-- flags for the controller]")
+		flag.PrintDefaults()
+	}
+	flag.Parse()
+	opts.ControllerArgs = flag.Args()
+	klog.SetLogger(logr.Discard())
+	log.SetLogger(logr.Discard())
+
+	if err := run(opts); err != nil {
+		fmt.Fprintln(os.Stderr, "sandbox:", err)
+		os.Exit(1)
+	}
+}
+
+func run(opts sandbox.Options) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	s, err := sandbox.Start(ctx, opts)
+	if err != nil {
+		return err
+	}
+	defer s.Stop()
+	fmt.Fprintf(os.Stderr, "export KUBECONFIG=%s\nexport REGISTRY=%s\nexport PATH=\"$PATH:%s\"\n", s.Kubeconfig, s.Registry, filepath.Dir(s.Kubectl))
+	fmt.Println("ready")
+	<-ctx.Done()
+	return nil
+}
+
+// defaultController is $OLMX_CONTROLLER, or else the one that "make build" put beside this program.
+func defaultController() string {
+	if binary := os.Getenv("OLMX_CONTROLLER"); binary != "" {
+		return binary
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return ""
+	}
+	binary := filepath.Join(filepath.Dir(self), "olmx-controller")
+	if _, err := os.Stat(binary); err != nil {
+		return ""
+	}
+	return binary
+}

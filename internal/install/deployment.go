@@ -1,0 +1,105 @@
+package install
+
+import (
+	"cmp"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+const (
+	cacheDir      = "/var/cache/olmx"
+	registryCADir = "/etc/olmx/registry-ca"
+)
+
+// ControllerArgs returns the arguments that the Deployment gives the controller.
+func ControllerArgs(opts Options) []string {
+	return append([]string{
+		"--namespace=" + opts.namespace(),
+		"--cache-dir=" + cacheDir,
+		"--registry-ca-dir=" + registryCADir,
+	}, opts.Args...)
+}
+
+func podLabels() map[string]string {
+	return map[string]string{NameLabel: appName, "app.kubernetes.io/component": "controller"}
+}
+
+func deployment(opts Options) *appsv1.Deployment {
+	selector := &metav1.LabelSelector{MatchLabels: podLabels()}
+	pod := corev1.PodSpec{
+		ServiceAccountName: ControllerName,
+		NodeSelector:       map[string]string{corev1.LabelOSStable: "linux"},
+		SecurityContext: &corev1.PodSecurityContext{
+			// The image names the user, so that OpenShift is free to choose another.
+			RunAsNonRoot:   new(true),
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		},
+		TopologySpreadConstraints: []corev1.TopologySpreadConstraint{{
+			MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway, LabelSelector: selector,
+		}},
+		Containers: []corev1.Container{container(opts)},
+		Volumes: []corev1.Volume{
+			{Name: "cache", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+			{Name: "registry-ca", VolumeSource: corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{
+				LocalObjectReference: corev1.LocalObjectReference{Name: RegistryCAName}, Optional: new(true),
+			}}},
+		},
+	}
+	for _, name := range opts.ImagePullSecrets {
+		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	return &appsv1.Deployment{
+		TypeMeta:   metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "Deployment"},
+		ObjectMeta: metav1.ObjectMeta{Name: ControllerName, Namespace: opts.namespace()},
+		Spec: appsv1.DeploymentSpec{
+			Replicas:             new(cmp.Or(opts.Replicas, 2)),
+			RevisionHistoryLimit: new(int32(3)),
+			Selector:             selector,
+			Strategy:             appsv1.DeploymentStrategy{Type: appsv1.RollingUpdateDeploymentStrategyType},
+			Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: podLabels()}, Spec: pod},
+		},
+	}
+}
+
+func container(opts Options) corev1.Container {
+	port := func(name string, number int32) corev1.ContainerPort {
+		return corev1.ContainerPort{Name: name, Protocol: corev1.ProtocolTCP, ContainerPort: number}
+	}
+	probe := func(path string, period int32) *corev1.Probe {
+		return &corev1.Probe{
+			ProbeHandler:   corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString("health")}},
+			PeriodSeconds:  period,
+			TimeoutSeconds: 5,
+		}
+	}
+	return corev1.Container{
+		Name:  "controller",
+		Image: opts.Image,
+		Args:  ControllerArgs(opts),
+		Env:   opts.Env,
+		Ports: []corev1.ContainerPort{
+			port("webhook", WebhookPort), port("catalogs", CatalogPort), port("metrics", MetricsPort), port("health", HealthPort),
+		},
+		LivenessProbe:  probe("/healthz", 20),
+		ReadinessProbe: probe("/readyz", 5),
+		// No limits: memory follows the size of the bundles, and a kill in the middle of a rollout helps no one.
+		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
+			corev1.ResourceCPU:    resource.MustParse("50m"),
+			corev1.ResourceMemory: resource.MustParse("128Mi"),
+		}},
+		SecurityContext: &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false),
+			ReadOnlyRootFilesystem:   new(true),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		},
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		VolumeMounts: []corev1.VolumeMount{
+			{Name: "cache", MountPath: cacheDir},
+			{Name: "registry-ca", MountPath: registryCADir, ReadOnly: true},
+		},
+	}
+}

@@ -1,0 +1,166 @@
+// Package install holds olmx's own manifests, and puts them on a cluster or takes them off.
+package install
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/yaml"
+
+	"olmx.dev/olmx/api/crds"
+	"olmx.dev/olmx/internal/manifest"
+)
+
+// The names of olmx's own objects.
+const (
+	// DefaultNamespace is where the controller runs, and keeps its ledger and keys.
+	DefaultNamespace = "olmx-system"
+	// ControllerName names the Deployment, its ServiceAccount, its role and its budget.
+	ControllerName = "olmx-controller"
+	// ServiceName names the Service that answers for admission and catalogs.
+	ServiceName = "olmx"
+	// RegistryCAName names an optional ConfigMap of CA certificates for registries.
+	RegistryCAName = "olmx-registry-ca"
+)
+
+// The ports that the controller listens on by default.
+const (
+	MetricsPort = 8080
+	HealthPort  = 8081
+	CatalogPort = 8082
+	WebhookPort = 9443
+)
+
+// NameLabel has the value "olmx" on each of olmx's own objects. It tells olmx's CRDs from another installer's.
+const NameLabel = "app.kubernetes.io/name"
+
+const appName = "olmx"
+
+// Options are the choices of an installation.
+type Options struct {
+	// Image is the controller's image.
+	Image string
+	// Namespace defaults to DefaultNamespace.
+	Namespace string
+	// Replicas defaults to two.
+	Replicas int32
+	// Args are further flags for the controller.
+	Args []string
+	// Env is the controller's environment, such as proxy settings.
+	Env []corev1.EnvVar
+	// ImagePullSecrets name Secrets for pulling Image.
+	ImagePullSecrets []string
+}
+
+func (o Options) namespace() string { return cmp.Or(o.Namespace, DefaultNamespace) }
+
+// Manifests returns olmx's objects, in an order that suits both "kubectl apply" and "kubectl delete": the CRDs come
+// first, so that the controller learns that olmx is being removed before anything else goes.
+func Manifests(opts Options) ([]manifest.Object, error) {
+	objects, err := customResourceDefinitions()
+	if err != nil {
+		return nil, err
+	}
+	ns := opts.namespace()
+	for _, typed := range []any{
+		namespace(ns), serviceAccount(ns), clusterRole(), clusterRoleBinding(ns), service(ns), deployment(opts), budget(ns),
+	} {
+		obj, err := manifest.From(typed)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, obj)
+	}
+	for i, obj := range objects {
+		objects[i] = obj.WithLabels(map[string]string{NameLabel: appName})
+	}
+	return objects, nil
+}
+
+func customResourceDefinitions() ([]manifest.Object, error) {
+	files, err := fs.Glob(crds.FS, "*.yaml")
+	if err != nil {
+		return nil, err
+	}
+	objects := make([]manifest.Object, len(files))
+	for i, file := range files {
+		data, err := crds.FS.ReadFile(file)
+		if err != nil {
+			return nil, err
+		}
+		if err := yaml.Unmarshal(data, &objects[i]); err != nil {
+			return nil, fmt.Errorf("read %s: %w", file, err)
+		}
+	}
+	return objects, nil
+}
+
+func namespace(name string) *corev1.Namespace {
+	return &corev1.Namespace{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Namespace"},
+		// No Pod Security labels: a workload whose own namespace does not exist yet has its dry run here, and would be
+		// warned about a level that does not apply to it.
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+	}
+}
+
+func serviceAccount(ns string) *corev1.ServiceAccount {
+	return &corev1.ServiceAccount{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"},
+		ObjectMeta: metav1.ObjectMeta{Name: ControllerName, Namespace: ns},
+	}
+}
+
+// clusterRole grants everything: a bundle may ask for any permission, and RBAC lets no one grant what they lack.
+func clusterRole() *rbacv1.ClusterRole {
+	all := []string{"*"}
+	return &rbacv1.ClusterRole{
+		TypeMeta:   metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole"},
+		ObjectMeta: metav1.ObjectMeta{Name: ControllerName},
+		Rules: []rbacv1.PolicyRule{
+			{APIGroups: all, Resources: all, Verbs: all},
+			{NonResourceURLs: all, Verbs: all},
+		},
+	}
+}
+
+func clusterRoleBinding(ns string) *rbacv1.ClusterRoleBinding {
+	return &rbacv1.ClusterRoleBinding{
+		TypeMeta:   metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRoleBinding"},
+		ObjectMeta: metav1.ObjectMeta{Name: ControllerName},
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: ControllerName},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: ControllerName, Namespace: ns}},
+	}
+}
+
+func service(ns string) *corev1.Service {
+	port := func(name string, number int32) corev1.ServicePort {
+		return corev1.ServicePort{Name: name, Protocol: corev1.ProtocolTCP, Port: number, TargetPort: intstr.FromString(name)}
+	}
+	return &corev1.Service{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
+		ObjectMeta: metav1.ObjectMeta{Name: ServiceName, Namespace: ns},
+		Spec: corev1.ServiceSpec{
+			Selector: podLabels(),
+			Ports:    []corev1.ServicePort{port("webhook", 443), port("catalogs", 80), port("metrics", MetricsPort)},
+		},
+	}
+}
+
+func budget(ns string) *policyv1.PodDisruptionBudget {
+	return &policyv1.PodDisruptionBudget{
+		TypeMeta:   metav1.TypeMeta{APIVersion: policyv1.SchemeGroupVersion.String(), Kind: "PodDisruptionBudget"},
+		ObjectMeta: metav1.ObjectMeta{Name: ControllerName, Namespace: ns},
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			Selector:                   &metav1.LabelSelector{MatchLabels: podLabels()},
+			MaxUnavailable:             new(intstr.FromInt32(1)),
+			UnhealthyPodEvictionPolicy: new(policyv1.AlwaysAllow),
+		},
+	}
+}
