@@ -1,0 +1,70 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+)
+
+const defaultPageSize = 200
+
+// Query selects objects in all namespaces.
+type Query struct {
+	Resource      schema.GroupVersionResource
+	LabelSelector string
+	PageSize      int
+}
+
+// List yields what query selects, holding one page in memory at a time. It ends after the first error.
+func List[T any](ctx context.Context, c *Client, query Query) iter.Seq2[*T, error] {
+	accept := acceptJSON
+	if _, metadataOnly := any(new(T)).(*metav1.PartialObjectMetadata); metadataOnly {
+		accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+	}
+	return func(yield func(*T, error) bool) {
+		for next := ""; ; {
+			page, err := c.page(ctx, query, accept, next)
+			if err != nil {
+				yield(nil, fmt.Errorf("list %s: %w", query.Resource.GroupResource(), err))
+				return
+			}
+			for _, raw := range page.Items {
+				item := new(T)
+				err := kjson.Unmarshal(raw, item)
+				if !yield(item, err) || err != nil {
+					return
+				}
+			}
+			if next = page.Metadata.Continue; next == "" {
+				return
+			}
+		}
+	}
+}
+
+type page struct {
+	Metadata metav1.ListMeta   `json:"metadata"`
+	Items    []json.RawMessage `json:"items"`
+}
+
+func (c *Client) page(ctx context.Context, query Query, accept, next string) (page, error) {
+	if query.PageSize == 0 {
+		query.PageSize = defaultPageSize
+	}
+	result := c.rest.Get().AbsPath(apiPath(query.Resource.GroupVersion())).Resource(query.Resource.Resource).
+		Param("labelSelector", query.LabelSelector).Param("limit", strconv.Itoa(query.PageSize)).Param("continue", next).
+		SetHeader("Accept", accept).Timeout(requestTimeout).Do(ctx)
+	if err := result.Error(); err != nil {
+		return page{}, err
+	}
+	body, _ := result.Raw() // Its error is the one above.
+	var p page
+	err := json.Unmarshal(body, &p)
+	return p, err
+}

@@ -1,0 +1,60 @@
+package live
+
+import (
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"olmx.dev/olmx/internal/manifest"
+)
+
+// Workload is the state of a Deployment or a DaemonSet.
+type Workload struct {
+	Selector *metav1.LabelSelector
+	// Rolling says that it is updated pod by pod, and so has a rollingUpdate block.
+	Rolling bool
+	// Waiting says what it lacks, and is empty once all of its pods are up to date and available.
+	Waiting string
+}
+
+const notObserved = "its rollout has not started"
+
+func fromDeployment(d *appsv1.Deployment) *Object {
+	obj := FromMetadata(manifest.Ref{APIVersion: "apps/v1", Kind: manifest.Deployment.Kind}, &d.ObjectMeta)
+	obj.Workload = &Workload{Selector: d.Spec.Selector, Rolling: d.Spec.Strategy.RollingUpdate != nil}
+	want, status := ptr.Deref(d.Spec.Replicas, 1), d.Status
+	switch {
+	case status.ObservedGeneration < d.Generation:
+		obj.Workload.Waiting = notObserved
+	case d.Spec.Paused && status.UpdatedReplicas < want:
+		obj.Workload.Waiting = "its rollout is paused"
+	case status.UpdatedReplicas < want || status.Replicas > status.UpdatedReplicas || status.AvailableReplicas < want:
+		obj.Workload.Waiting = podsPending(want)
+	}
+	return obj
+}
+
+func fromDaemonSet(d *appsv1.DaemonSet) *Object {
+	obj := FromMetadata(manifest.Ref{APIVersion: "apps/v1", Kind: manifest.DaemonSet.Kind}, &d.ObjectMeta)
+	obj.Workload = &Workload{Selector: d.Spec.Selector, Rolling: d.Spec.UpdateStrategy.RollingUpdate != nil}
+	want, status := d.Status.DesiredNumberScheduled, d.Status
+	switch {
+	case status.ObservedGeneration < d.Generation:
+		obj.Workload.Waiting = notObserved
+	case want == 0:
+		obj.Workload.Waiting = "it selects no node"
+	case obj.Workload.Rolling && status.UpdatedNumberScheduled < want || status.NumberAvailable < want:
+		obj.Workload.Waiting = podsPending(want)
+	}
+	return obj
+}
+
+// podsPending leaves out how far the rollout is: each new figure would be a status write.
+func podsPending(want int32) string {
+	if want == 1 {
+		return "its pod is not up to date and available"
+	}
+	return fmt.Sprintf("not all of its %d pods are up to date and available", want)
+}
