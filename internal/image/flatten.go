@@ -1,0 +1,186 @@
+package image
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
+	"path"
+	"strings"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	whiteoutPrefix = ".wh."
+	opaqueWhiteout = ".wh..wh..opq"
+	maxPathBytes   = 4096
+	maxZstdWindow  = 128 << 20
+)
+
+// spool holds the bytes of files until the last layer has said which of them remain.
+type spool interface {
+	io.Writer
+	io.ReaderAt
+}
+
+// flattener applies layers to a tree in memory. Nothing that an image names ever touches the disk.
+type flattener struct {
+	scope scope
+	root  *node
+	spool spool
+	// spent counts every version of a file, and so bounds the spool. Its bytes are the spool's length.
+	spent budget
+	// imageBytes counts all that was decompressed.
+	imageBytes int64
+}
+
+func newFlattener(k kind, root string, spool spool) *flattener {
+	return &flattener{scope: k.scope(root), root: newDir(), spool: spool, spent: budget{kind: k}}
+}
+
+// change is one entry of a layer.
+type change struct {
+	name string
+	node *node
+	// hardLink is the name of the file that this one is the same as.
+	hardLink string
+}
+
+// addLayer applies a tar archive, which may be compressed.
+func (f *flattener) addLayer(blob io.Reader) error {
+	stream, err := decompress(blob)
+	if err != nil {
+		return malformedError{err}
+	}
+	defer stream.Close()
+
+	// Whiteouts hide only what lower layers hold, so they take effect at once, and the rest after them.
+	var changes []change
+	counted := &countingReader{reader: stream, flattener: f}
+	for archive := tar.NewReader(counted); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return unreadable(err)
+		}
+		next, err := f.read(header, archive)
+		if err != nil {
+			if counted.err != nil {
+				return unreadable(err)
+			}
+			return err
+		}
+		if next.name != "" {
+			changes = append(changes, next)
+		}
+	}
+	for _, c := range changes {
+		if c.hardLink != "" {
+			if c.node = f.root.find(c.hardLink); c.node == nil || c.node.isDir() {
+				// Like a dangling symbolic link, it is a fault only if no later layer removes it.
+				c.node = &node{link: c.hardLink}
+			}
+		}
+		f.root.put(c.name, c.node)
+	}
+	return nil
+}
+
+// read returns the change that an entry makes to the content. It has no name when there is none.
+func (f *flattener) read(header *tar.Header, content io.Reader) (change, error) {
+	if len(header.Name) > maxPathBytes || len(header.Linkname) > maxPathBytes {
+		return change{}, invalidf("a path is longer than %d bytes, the limit", maxPathBytes)
+	}
+	if climbsOut(header.Name) {
+		return change{}, invalidf("the path %q leads outside the %s", header.Name, f.spent.kind.name)
+	}
+	name := path.Join("/", header.Name)
+	dir, base := path.Split(name)
+	switch hidden, whiteout := strings.CutPrefix(base, whiteoutPrefix); {
+	case base == opaqueWhiteout:
+		if lower := f.root.find(dir); lower != nil {
+			clear(lower.children)
+		}
+		return change{}, nil
+	case whiteout:
+		if lower := f.root.find(dir); lower != nil {
+			delete(lower.children, hidden)
+		}
+		return change{}, nil
+	case name == "/", !f.scope.concerns(name):
+		return change{}, nil
+	}
+
+	next := change{name: name}
+	var size int64
+	switch header.Typeflag {
+	case tar.TypeDir:
+		// A directory is there as soon as it has a file. All that its entry can do is replace something else.
+		if lower := f.root.find(name); lower != nil && !lower.isDir() {
+			delete(f.root.find(dir).children, base)
+		}
+		return change{}, nil
+	case tar.TypeSymlink:
+		next.node = &node{link: header.Linkname}
+	case tar.TypeLink:
+		next.hardLink = path.Join("/", header.Linkname)
+	case tar.TypeReg, tar.TypeGNUSparse:
+		size = header.Size
+		next.node = &node{offset: f.spent.bytes, size: size}
+	default:
+		return change{}, nil // Devices and pipes have no content.
+	}
+	if err := f.spent.spend(name[1:], size); err != nil {
+		return change{}, err
+	}
+	_, err := io.CopyN(f.spool, content, size)
+	return next, err
+}
+
+func climbsOut(name string) bool { return within(path.Clean(strings.TrimLeft(name, "/")), "..") }
+
+// countingReader holds the decompressed layers to their limit, and remembers why it stopped.
+type countingReader struct {
+	reader    io.Reader
+	flattener *flattener
+	err       error
+}
+
+func (r *countingReader) Read(p []byte) (n int, _ error) {
+	n, r.err = r.reader.Read(p)
+	k := r.flattener.spent.kind
+	if r.flattener.imageBytes += int64(n); r.flattener.imageBytes > k.maxImageBytes {
+		r.err = invalidf("the layers unpack to more than %s, the limit for a %s's image", byteSize(k.maxImageBytes), k.name)
+		return 0, r.err
+	}
+	return n, r.err
+}
+
+func unreadable(err error) error {
+	if errors.Is(err, ErrInvalid) {
+		return err
+	}
+	return malformedError{errors.New("not a readable tar archive: " + err.Error())}
+}
+
+// decompress goes by the first bytes, since media types are often wrong.
+func decompress(blob io.Reader) (io.ReadCloser, error) {
+	buffered := bufio.NewReaderSize(blob, 64<<10)
+	magic, _ := buffered.Peek(4)
+	switch {
+	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
+		return gzip.NewReader(buffered)
+	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}):
+		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	}
+	return io.NopCloser(buffered), nil
+}

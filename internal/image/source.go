@@ -1,0 +1,245 @@
+package image
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	ociv1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+)
+
+const (
+	resolveTimeout = 2 * time.Minute
+	maxConfigBytes = 16 << 20
+	maxIndexDepth  = 4
+)
+
+// source is one image, and the repository that serves it.
+type source struct {
+	ref        string
+	digest     ociv1.Hash
+	repository name.Repository
+	puller     *remote.Puller
+	progress   func(ref string, done, total int64)
+}
+
+func (s *source) pinned() string { return repositoryOf(s.ref) + "@" + s.digest.String() }
+
+func (c *Client) source(ctx context.Context, ref string) (*source, error) {
+	parsed, err := parse(ref)
+	if err != nil {
+		return nil, err
+	}
+	src := &source{ref: ref, progress: c.opts.Progress}
+	if src.repository, err = c.repository(mirrored(parsed.Context(), c.opts.Mirrors)); err != nil {
+		return nil, err
+	}
+	// A Puller remembers its credentials and its first failure, so each pull has its own.
+	// The transport retries by itself, since it heeds Retry-After and the context.
+	src.puller, err = remote.NewPuller(append(c.remoteOptions(), remote.WithRetryBackoff(remote.Backoff{Steps: 1}),
+		remote.WithRetryPredicate(func(error) bool { return false }), remote.WithRetryStatusCodes(http.StatusRequestTimeout))...)
+	if err != nil {
+		return nil, err
+	}
+	if _, byDigest := parsed.(name.Digest); byDigest {
+		if src.digest, err = ociv1.NewHash(parsed.Identifier()); err != nil {
+			return nil, invalidError{err}
+		}
+	} else if src.digest, err = src.resolve(ctx, parsed.Identifier()); err != nil {
+		return nil, explain(err, src.repository)
+	}
+	return src, nil
+}
+
+func (c *Client) remoteOptions() []remote.Option {
+	return []remote.Option{remote.WithTransport(c.transport), remote.WithAuthFromKeychain(c.opts.Keychain), remote.WithUserAgent("olmx")}
+}
+
+// resolve prefers HEAD, which registries do not count against a pull quota. Not all of them answer it properly.
+func (s *source) resolve(ctx context.Context, tag string) (ociv1.Hash, error) {
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+	defer cancel()
+	head, err := s.puller.Head(ctx, s.repository.Tag(tag))
+	if err == nil {
+		return head.Digest, nil
+	}
+	var answer *transport.Error
+	if errors.Is(err, errStalled) || errors.As(err, &answer) && worthRetrying(answer.StatusCode) {
+		return ociv1.Hash{}, err
+	}
+	got, err := s.puller.Get(ctx, s.repository.Tag(tag))
+	if err != nil {
+		return ociv1.Hash{}, err
+	}
+	return got.Digest, nil
+}
+
+// download writes the wanted part of the image to out, as a zip archive. The spool is scratch space.
+func (s *source) download(ctx context.Context, k kind, out, spool *os.File) error {
+	manifest, err := s.manifest(ctx)
+	if err != nil {
+		return err
+	}
+	root := "/"
+	if k.rootLabel != "" {
+		if root, err = s.label(ctx, manifest.Config, k.rootLabel); err != nil {
+			return err
+		}
+		if root == "" {
+			return invalidf("not a %s image: it lacks the label %s", k.name, k.rootLabel)
+		}
+	}
+	var done, total int64
+	for _, layer := range manifest.Layers {
+		total += layer.Size
+	}
+	report := func(n int) {
+		if done += int64(n); s.progress != nil {
+			s.progress(s.ref, done, total)
+		}
+	}
+	files := newFlattener(k, root, spool)
+	for _, layer := range manifest.Layers {
+		if err := s.readBlob(ctx, layer, report, files.addLayer); err != nil {
+			return fmt.Errorf("layer %s: %w", abbreviate(layer.Digest), err)
+		}
+	}
+	return files.writeArchive(out)
+}
+
+func abbreviate(digest ociv1.Hash) string { return digest.Hex[:min(len(digest.Hex), 12)] }
+
+// manifest follows indexes down to one image.
+func (s *source) manifest(ctx context.Context) (*ociv1.Manifest, error) {
+	digest := s.digest
+	for range maxIndexDepth {
+		got, err := s.puller.Get(ctx, s.repository.Digest(digest.String()))
+		if err != nil {
+			return nil, err
+		}
+		if got.MediaType.IsSchema1() {
+			return nil, invalidf("the image has a Docker schema 1 manifest, which is obsolete: build or push it again")
+		}
+		index, err := ociv1.ParseIndexManifest(bytes.NewReader(got.Manifest))
+		if err == nil && len(index.Manifests) == 0 && !got.MediaType.IsIndex() {
+			manifest, err := ociv1.ParseManifest(bytes.NewReader(got.Manifest))
+			if err != nil {
+				return nil, invalidf("read the manifest: %w", err)
+			}
+			return manifest, nil
+		}
+		if err != nil {
+			return nil, invalidf("read the manifest: %w", err)
+		}
+		if digest, err = choosePlatform(index.Manifests); err != nil {
+			return nil, err
+		}
+	}
+	return nil, invalidf("indexes are nested more than %d deep", maxIndexDepth)
+}
+
+// choosePlatform takes this platform, else linux/amd64, else the only image.
+func choosePlatform(images []ociv1.Descriptor) (ociv1.Hash, error) {
+	// BuildKit lists its attestations beside the images.
+	images = slices.DeleteFunc(images, func(d ociv1.Descriptor) bool { return d.Annotations["vnd.docker.reference.type"] != "" })
+	for _, want := range []ociv1.Platform{{OS: runtime.GOOS, Architecture: runtime.GOARCH}, {OS: "linux", Architecture: "amd64"}} {
+		for _, image := range images {
+			if image.Platform != nil && image.Platform.Satisfies(want) {
+				return image.Digest, nil
+			}
+		}
+	}
+	if len(images) == 1 {
+		return images[0].Digest, nil
+	}
+	var offered []string
+	for _, image := range images {
+		if image.Platform != nil {
+			offered = append(offered, image.Platform.String())
+		}
+	}
+	return ociv1.Hash{}, invalidf("the index has no image for this platform or for linux/amd64, only for [%s]", strings.Join(offered, ", "))
+}
+
+func (s *source) label(ctx context.Context, config ociv1.Descriptor, label string) (string, error) {
+	if config.Size > maxConfigBytes {
+		return "", invalidf("the image's config is larger than %s, the limit", byteSize(maxConfigBytes))
+	}
+	var file struct {
+		Config struct{ Labels map[string]string }
+	}
+	err := s.readBlob(ctx, config, func(int) {}, func(r io.Reader) error {
+		if err := json.NewDecoder(r).Decode(&file); err != nil {
+			return malformedError{err}
+		}
+		return nil
+	})
+	if err != nil {
+		return "", fmt.Errorf("config %s: %w", abbreviate(config.Digest), err)
+	}
+	return file.Config.Labels[label], nil
+}
+
+// malformedError is a blob that cannot be parsed. Only its digest tells whether it was made so or damaged on the way.
+type malformedError struct{ error }
+
+// readBlob streams a blob through use, and checks it against its digest.
+func (s *source) readBlob(ctx context.Context, blob ociv1.Descriptor, report func(int), use func(io.Reader) error) error {
+	// By digest alone: the descriptor's URLs could lead anywhere.
+	layer, err := s.puller.Layer(ctx, s.repository.Digest(blob.Digest.String()))
+	if err != nil {
+		return err
+	}
+	body, err := layer.Compressed()
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	stream := &blobReader{body: body, left: blob.Size, report: report}
+	err = use(stream)
+	var malformed malformedError
+	if err != nil && !errors.As(err, &malformed) {
+		return err
+	}
+	if _, err := io.Copy(io.Discard, stream); err != nil {
+		return err
+	}
+	if err != nil {
+		return invalidError{err}
+	}
+	return nil
+}
+
+// blobReader holds a blob to its declared size, and repeats its first error.
+type blobReader struct {
+	body   io.Reader
+	left   int64
+	report func(int)
+	err    error
+}
+
+func (r *blobReader) Read(p []byte) (n int, _ error) {
+	if r.err != nil {
+		return 0, r.err
+	}
+	n, r.err = r.body.Read(p)
+	r.report(n)
+	r.left -= int64(n)
+	// The library has no type for a failed check.
+	if r.left < 0 || r.err != nil && strings.Contains(r.err.Error(), "error verifying") {
+		r.err = errors.New("what the registry sent does not match its digest")
+	}
+	return n, r.err
+}
