@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"olmx.dev/olmx/internal/crd"
 	"olmx.dev/olmx/internal/kube"
@@ -51,7 +52,7 @@ func (r *run) deleteDefinition(ctx context.Context, obj *live.Object) error {
 		return err
 	}
 	remaining, err := definition.DeleteResources(ctx, r.Client)
-	if err != nil && definition.ConvertsByWebhook() {
+	if err != nil && strings.Contains(err.Error(), "conversion webhook") {
 		// With the operator down they cannot even be listed, and what conversion would save is about to go.
 		return errors.Join(err, definition.DropWebhook(ctx, r.Client))
 	}

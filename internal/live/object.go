@@ -28,6 +28,7 @@ type Object struct {
 	manifest.Ref
 	UID             types.UID
 	ResourceVersion string
+	Generation      int64
 	Deleting        bool
 
 	Owner       string   // the extension in its labels
@@ -61,6 +62,7 @@ func FromMetadata(kind manifest.Ref, meta *metav1.ObjectMeta) *Object {
 		Ref:             manifest.Ref{APIVersion: kind.APIVersion, Kind: kind.Kind, Namespace: meta.Namespace, Name: meta.Name},
 		UID:             meta.UID,
 		ResourceVersion: meta.ResourceVersion,
+		Generation:      meta.Generation,
 		Deleting:        meta.DeletionTimestamp != nil,
 		Owner:           manifest.Owner(meta.Labels),
 		FormerOwner:     meta.Annotations[FormerOwnerAnnotation],

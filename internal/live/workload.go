@@ -15,6 +15,8 @@ type Workload struct {
 	Selector *metav1.LabelSelector
 	// Rolling says that it is updated pod by pod, and so has a rollingUpdate block.
 	Rolling bool
+	// Nodes is how many nodes a DaemonSet selects.
+	Nodes int32
 	// Waiting says what it lacks, and is empty once all of its pods are up to date and available.
 	Waiting string
 }
@@ -38,7 +40,7 @@ func fromDeployment(d *appsv1.Deployment) *Object {
 
 func fromDaemonSet(d *appsv1.DaemonSet) *Object {
 	obj := FromMetadata(manifest.Ref{APIVersion: "apps/v1", Kind: manifest.DaemonSet.Kind}, &d.ObjectMeta)
-	obj.Workload = &Workload{Selector: d.Spec.Selector, Rolling: d.Spec.UpdateStrategy.RollingUpdate != nil}
+	obj.Workload = &Workload{Selector: d.Spec.Selector, Rolling: d.Spec.UpdateStrategy.RollingUpdate != nil, Nodes: d.Status.DesiredNumberScheduled}
 	want, status := d.Status.DesiredNumberScheduled, d.Status
 	switch {
 	case status.ObservedGeneration < d.Generation:

@@ -1,0 +1,167 @@
+package release
+
+import (
+	"context"
+	"fmt"
+
+	helm "helm.sh/helm/v3/pkg/release"
+	"helm.sh/helm/v3/pkg/storage"
+	"helm.sh/helm/v3/pkg/storage/driver"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+)
+
+const (
+	keptRevisions = 10
+	// maxCompressed is what still fits into a Secret's 1 MiB after Helm's base64, with room for the record.
+	maxCompressed = 640 << 10
+)
+
+// Append numbers rev and stores it as the head, with the bundle that encodeBundle returns if that is not stored yet.
+func (l *Ledger) Append(ctx context.Context, rev *Revision, encodeBundle func() ([]byte, error)) error {
+	releases, err := l.releases(ctx, rev.Extension)
+	if err != nil {
+		return err
+	}
+	rev.Format, rev.Number, rev.State = Format, 1, Pending
+	if len(releases) > 0 {
+		rev.Number = releases[len(releases)-1].number + 1
+	}
+	if err := l.putBlob(ctx, rev.Extension, bundleID(rev.Bundle.Digest), encodeBundle); err != nil {
+		return err
+	}
+	return l.save(ctx, rev, (*storage.Storage).Create)
+}
+
+// Amend stores the head again, with another state or another list of stale objects.
+func (l *Ledger) Amend(ctx context.Context, head *Revision) error {
+	return l.save(ctx, head, (*storage.Storage).Update)
+}
+
+func (l *Ledger) save(ctx context.Context, rev *Revision, write func(*storage.Storage, *helm.Release) error) error {
+	labels := map[string]string{ExtensionLabel: rev.Extension, bundleLabel: bundleID(rev.Bundle.Digest)}
+	var spilledTo string
+	if rev.size()+len(rev.Config) > maxCompressed {
+		rest, err := marshal(spill{Config: rev.Config, Objects: rev.Objects})
+		if err != nil {
+			return err
+		}
+		// The config is stored twice, once for Helm's sake.
+		if len(compress(rest))+len(rev.Config) > maxCompressed {
+			id := blobID("spill", rest)
+			if err := l.putBlob(ctx, rev.Extension, id, func() ([]byte, error) { return rest, nil }); err != nil {
+				return err
+			}
+			labels[spillLabel], spilledTo = id, blobPrefix(rev.Extension, id)
+		}
+	}
+	release, err := toHelm(rev, l.namespace, spilledTo)
+	if err != nil {
+		return err
+	}
+	release.Labels = labels
+	if err := l.writeRelease(ctx, rev.Extension, release, write); err != nil {
+		return err
+	}
+	l.heads.put(rev)
+	return nil
+}
+
+func (l *Ledger) writeRelease(ctx context.Context, extension string, release *helm.Release, write func(*storage.Storage, *helm.Release) error) error {
+	secrets := &boundSecrets{SecretInterface: l.secrets, ctx: ctx}
+	err := write(storage.Init(driver.NewSecrets(secrets)), release)
+	return l.wrote(extension, secrets.written, err)
+}
+
+// wrote follows a write in the index. After a failure the Secret may or may not exist.
+func (l *Ledger) wrote(extension string, e entry, err error) error {
+	if err != nil {
+		l.doubt(extension)
+		return fmt.Errorf("write the ledger: %w", err)
+	}
+	l.index.put(extension, e)
+	return nil
+}
+
+// Tidy closes the revisions before head, and deletes those beyond the last ten and the blobs that none needs.
+// The last healthy one always stays, and what is not pruned yet is listed in head.
+func (l *Ledger) Tidy(ctx context.Context, head *Revision) error {
+	entries, err := l.index.entries(ctx, head.Extension)
+	if err != nil {
+		return err
+	}
+	var lastHealthy int
+	if installed := head.Installed(); installed != nil {
+		lastHealthy = installed.Revision
+	}
+	expired := func(e entry) bool { return e.number > 0 && e.number <= head.Number-keptRevisions && e.number != lastHealthy }
+	needed := map[string]bool{}
+	for _, e := range entries {
+		if e.number == 0 || expired(e) {
+			continue
+		}
+		needed[e.bundle], needed[e.spilled] = true, true
+		switch {
+		case e.number >= head.Number:
+		case e.state == Pending:
+			err = l.close(ctx, head.Extension, e, Failed)
+		case e.state == Deployed && head.State == Deployed:
+			err = l.close(ctx, head.Extension, e, Superseded)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return l.deleteAll(ctx, head.Extension, entries, func(e entry) bool { return expired(e) || e.number == 0 && !needed[e.blob] })
+}
+
+func (l *Ledger) close(ctx context.Context, extension string, e entry, state State) error {
+	release, err := l.readRelease(ctx, e)
+	if release == nil || release.Info == nil {
+		return err
+	}
+	setState(release, state)
+	return l.writeRelease(ctx, extension, release, (*storage.Storage).Update)
+}
+
+// Purge deletes all of an extension's revisions.
+func (l *Ledger) Purge(ctx context.Context, extension string) error {
+	entries, err := l.index.entries(ctx, extension)
+	if err != nil {
+		return err
+	}
+	defer l.heads.drop(extension)
+	return l.deleteAll(ctx, extension, entries, func(entry) bool { return true })
+}
+
+func (l *Ledger) deleteAll(ctx context.Context, extension string, entries []entry, doomed func(entry) bool) error {
+	for _, e := range entries {
+		if !doomed(e) {
+			continue
+		}
+		l.index.remove(extension, e.secret) // Before the watch reports it.
+		if err := l.secrets.Delete(ctx, e.secret, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return l.wrote(extension, e, err)
+		}
+	}
+	return nil
+}
+
+// boundSecrets gives Helm's driver the context that it has no way to take, and notes what it writes.
+type boundSecrets struct {
+	corev1client.SecretInterface
+	ctx     context.Context
+	written entry
+}
+
+func (s *boundSecrets) Create(_ context.Context, secret *corev1.Secret, opts metav1.CreateOptions) (*corev1.Secret, error) {
+	s.written = entryOf(secret.Name, secret.Labels)
+	return s.SecretInterface.Create(s.ctx, secret, opts)
+}
+
+func (s *boundSecrets) Update(_ context.Context, secret *corev1.Secret, opts metav1.UpdateOptions) (*corev1.Secret, error) {
+	s.written = entryOf(secret.Name, secret.Labels)
+	return s.SecretInterface.Update(s.ctx, secret, opts)
+}
