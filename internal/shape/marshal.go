@@ -1,0 +1,48 @@
+package shape
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// Marshal encodes a pointer to a Kubernetes type with sorted keys, and without what Go's types add by themselves:
+// nulls, and optional structs that nobody set. Server-side apply would take those for opinions.
+func Marshal(typed any) ([]byte, error) {
+	tree, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		return nil, err
+	}
+	trim(reflect.ValueOf(typed), tree)
+	return json.Marshal(tree)
+}
+
+func trim(value reflect.Value, tree any) {
+	value = reflect.Indirect(value)
+	switch tree := tree.(type) {
+	case []any:
+		for i := 0; value.Kind() == reflect.Slice && i < len(tree); i++ {
+			trim(value.Index(i), tree[i])
+		}
+	case map[string]any:
+		if value.Kind() == reflect.Struct {
+			trimStruct(value, tree)
+		}
+	}
+}
+
+func trimStruct(value reflect.Value, tree map[string]any) {
+	for field, inner := range value.Fields() {
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		switch {
+		case name == "" && field.Anonymous:
+			trim(inner, tree)
+		case tree[name] == nil, inner.Kind() == reflect.Struct && strings.Contains(options, "omitempty") && inner.IsZero():
+			delete(tree, name)
+		default:
+			trim(inner, tree[name])
+		}
+	}
+}
