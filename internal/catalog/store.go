@@ -1,0 +1,177 @@
+package catalog
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Source is one available catalog. With neither an Index nor an Err, it is still loading.
+type Source struct {
+	Name     string
+	Labels   map[string]string
+	Priority int32
+	Index    *Index
+	// Err says why there is no Index.
+	Err error
+}
+
+func (s Source) pkg(name string) *Package {
+	if s.Index == nil {
+		return nil
+	}
+	return s.Index.packages[name]
+}
+
+// fault says why the catalog cannot tell what it has of a package, or is empty.
+func (s Source) fault(name string) string {
+	if s.Index == nil && s.Err != nil {
+		return "it cannot be loaded: " + s.Err.Error()
+	}
+	if p := s.pkg(name); p != nil && p.Fault != "" {
+		return "that package is broken there: " + p.Fault
+	}
+	return ""
+}
+
+// Store is a set of catalogs, safe for concurrent use. The zero value does not know yet which catalogs exist.
+type Store struct {
+	mu sync.RWMutex
+	// sources is sorted by name, and never changed in place.
+	sources   []Source
+	known     bool
+	listeners []func(packages []string)
+}
+
+// NewStore returns a store of exactly these catalogs.
+func NewStore(sources ...Source) *Store {
+	s := &Store{}
+	s.Replace(sources)
+	return s
+}
+
+// OnChange registers a function that is told of the packages whose resolution may have changed. Nil means all.
+func (s *Store) OnChange(listener func(packages []string)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listeners = append(s.listeners, listener)
+}
+
+// Replace sets the whole set of catalogs, and tells the listeners what that changes.
+func (s *Store) Replace(sources []Source) {
+	sources = slices.SortedFunc(slices.Values(sources), func(a, b Source) int { return cmp.Compare(a.Name, b.Name) })
+	s.mu.Lock()
+	old, known, listeners := s.sources, s.known, s.listeners
+	s.sources, s.known = sources, true
+	s.mu.Unlock()
+
+	packages, all := changes(old, sources)
+	if all || !known {
+		packages = nil
+	} else if len(packages) == 0 {
+		return
+	}
+	for _, listener := range listeners {
+		listener(packages)
+	}
+}
+
+func changes(before, after []Source) (packages []string, all bool) {
+	pairs := map[string][2]Source{}
+	for side, sources := range [2][]Source{before, after} {
+		for _, source := range sources {
+			pair := pairs[source.Name]
+			pair[side] = source
+			pairs[source.Name] = pair
+		}
+	}
+	for _, pair := range pairs {
+		old, now := pair[0], pair[1]
+		sameRank := old.Name == now.Name && old.Priority == now.Priority && maps.Equal(old.Labels, now.Labels)
+		if sameRank && old.Index == now.Index && fmt.Sprint(old.Err) == fmt.Sprint(now.Err) {
+			continue
+		}
+		// A catalog without content may have held back any decision.
+		if old.Name != "" && old.Index == nil {
+			return nil, true
+		}
+		for _, source := range pair {
+			if source.Index == nil {
+				continue
+			}
+			for name := range source.Index.packages {
+				if a, b := old.pkg(name), now.pkg(name); !sameRank || a == nil || b == nil || a.fingerprint != b.fingerprint {
+					packages = append(packages, name)
+				}
+			}
+		}
+	}
+	slices.Sort(packages)
+	return slices.Compact(packages), false
+}
+
+func (s *Store) selected(selector labels.Selector) (sources []Source, known bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, source := range s.sources {
+		if selector == nil || selector.Matches(labels.Set(source.Labels)) {
+			sources = append(sources, source)
+		}
+	}
+	return sources, s.known
+}
+
+// Resolve returns the bundle to run next. That is the installed one when nothing may follow it.
+func (s *Store) Resolve(request Request) (*Resolution, error) {
+	sources, known := s.selected(request.Selector)
+	if !known {
+		return nil, failure(ErrPending, "waiting for the catalogs to load")
+	}
+	return resolve(sources, request)
+}
+
+// Deprecations returns what the selected catalogs say of a bundle, its package and the request's channels. A catalog
+// that has the bundle comes first, then the highest priority. The result is false when none knows the package.
+func (s *Store) Deprecations(request Request, bundleName string) (Deprecations, bool) {
+	sources, _ := s.selected(request.Selector)
+	sources = slices.DeleteFunc(sources, func(source Source) bool {
+		return source.pkg(request.Package) == nil || source.fault(request.Package) != ""
+	})
+	if len(sources) == 0 {
+		return Deprecations{}, false
+	}
+	lacks := func(source Source) bool { return source.pkg(request.Package).bundle(bundleName) == nil }
+	best := slices.MinFunc(sources, func(a, b Source) int {
+		return cmp.Or(compareBool(lacks(a), lacks(b)), cmp.Compare(b.Priority, a.Priority))
+	})
+	return best.pkg(request.Package).deprecations(request.Channels, bundleName), true
+}
+
+// Providers returns the sorted names of the packages that offer an API in any of their bundles.
+func (s *Store) Providers(api schema.GroupVersionKind) []string {
+	sources, _ := s.selected(nil)
+	var names []string
+	for _, source := range sources {
+		if source.Index == nil {
+			continue
+		}
+		for name, p := range source.Index.packages {
+			if slices.Contains(p.provides, api) {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Has reports whether any catalog has a package.
+func (s *Store) Has(name string) bool {
+	sources, _ := s.selected(nil)
+	return slices.ContainsFunc(sources, func(source Source) bool { return source.pkg(name) != nil })
+}
