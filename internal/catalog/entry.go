@@ -9,7 +9,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
-	"sigs.k8s.io/yaml"
+
+	"olmx.dev/olmx/internal/shape"
+	"olmx.dev/olmx/internal/yamlfile"
 )
 
 // The schemas and the properties that olmx reads. Others are only passed on.
@@ -81,16 +83,25 @@ func (d document) toJSON() ([]byte, error) {
 		err := json.Compact(&compact, d.text)
 		return compact.Bytes(), err
 	}
-	line, err := yaml.YAMLToJSON(d.text)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("in the document that starts at line %d: %w", d.line, err)
-	case len(line) > maxEntryBytes:
-		return nil, errEntryTooLarge
-	case string(line) == "null":
-		return nil, nil
+	line, err := yamlToJSON(d.text)
+	var fault *yamlfile.Error
+	if errors.As(err, &fault) {
+		fault.Line = d.line + max(fault.Line, 1) - 1
 	}
-	return line, nil
+	return line, err
+}
+
+func yamlToJSON(text []byte) ([]byte, error) {
+	docs, err := yamlfile.Parse(text)
+	if err != nil || len(docs) == 0 {
+		return nil, err
+	}
+	if len(docs) > 1 {
+		return nil, &yamlfile.Error{Message: "a catalog must be UTF-8, with lines that end in LF or CRLF"}
+	}
+	// The only misfit of a free shape is a duplicate key, of which the last counts, as it does for other readers.
+	line, _, err := docs[0].Fit(shape.Anything, yamlfile.NewBudget(maxEntryBytes))
+	return line, err
 }
 
 // parseEntry picks out what resolution needs, and skips the rest, which is most of the bytes, without decoding it.

@@ -1,0 +1,44 @@
+// Command olmx-controller installs what ClusterExtensions ask for, and serves ClusterCatalogs.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"olmx.dev/olmx/internal/controller"
+)
+
+func main() {
+	var (
+		opts  controller.Options
+		level slog.Level
+	)
+	opts.AddFlags(pflag.CommandLine)
+	pflag.TextVar(&level, "log-level", slog.LevelInfo, "the least that is logged: debug, info or error")
+	pflag.CommandLine.AddGoFlag(flag.Lookup("kubeconfig")) // Registered by controller-runtime.
+	pflag.Parse()
+	if pflag.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "unexpected argument %q; see --help\n", pflag.Arg(0))
+		os.Exit(2)
+	}
+
+	log := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	ctrl.SetLogger(log)
+	klog.SetLogger(log)
+
+	config, err := ctrl.GetConfig()
+	if err == nil {
+		err = controller.Run(ctrl.SetupSignalHandler(), config, opts)
+	}
+	if err != nil {
+		log.Error(err, "the controller stopped")
+		os.Exit(1)
+	}
+}

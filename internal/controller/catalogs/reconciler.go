@@ -1,0 +1,228 @@
+// Package catalogs keeps the content of every ClusterCatalog loaded, and serves it over HTTP.
+//
+// Every replica does so. Only the leader follows tags and writes status; the others load the digest that the status
+// names, so that all serve the same.
+package catalogs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/image"
+)
+
+// Options are what the reconciler works with.
+type Options struct {
+	// Store is kept filled with the available catalogs.
+	Store  *catalog.Store
+	Images *image.Client
+	// Dir takes the files that are served.
+	Dir string
+	// BaseURL is where clients reach the Handler.
+	BaseURL string
+}
+
+// Reconciler looks at all catalogs in one pass, since they are few and the Store takes them as a set. It never waits
+// for a registry: each load runs by itself, and asks for another pass when it ends.
+type Reconciler struct {
+	Options
+	client  client.Client
+	elected <-chan struct{}
+	wakeups chan struct{}
+
+	mu       sync.RWMutex
+	trackers map[string]*tracker
+}
+
+// Setup adds the reconciler to a manager.
+func Setup(mgr ctrl.Manager, opts Options) (*Reconciler, error) {
+	r := &Reconciler{
+		Options: opts, client: mgr.GetClient(), elected: mgr.Elected(),
+		wakeups: make(chan struct{}, 1), trackers: map[string]*tracker{},
+	}
+	if err := metrics.Registry.Register(collector{r}); err != nil {
+		return nil, err
+	}
+	onePass := func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} }
+	return r, ctrl.NewControllerManagedBy(mgr).
+		Named("clustercatalog").
+		Watches(&v1.ClusterCatalog{}, handler.EnqueueRequestsFromMapFunc(onePass)).
+		WatchesRawSource(source.Func(r.forwardWakeups)).
+		WithOptions(controller.Options{
+			NeedLeaderElection: new(false),
+			RateLimiter:        workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second),
+		}).
+		Complete(r)
+}
+
+// forwardWakeups asks for a pass at the start, on becoming the leader, and at each wakeup.
+func (r *Reconciler) forwardWakeups(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	go func() {
+		for elected := r.elected; ; {
+			queue.Add(reconcile.Request{})
+			select {
+			case <-ctx.Done():
+				return
+			case <-elected:
+				elected = nil
+			case <-r.wakeups:
+			}
+		}
+	}()
+	return nil
+}
+
+func (r *Reconciler) wake() {
+	select {
+	case r.wakeups <- struct{}{}:
+	default:
+	}
+}
+
+func (r *Reconciler) isLeader() bool {
+	select {
+	case <-r.elected:
+		return true
+	default:
+		return false
+	}
+}
+
+// RetryNow ends the wait of every catalog that failed to load, as new credentials call for.
+func (r *Reconciler) RetryNow() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, t := range r.trackers {
+		if t.failures > 0 {
+			t.due = time.Now()
+		}
+	}
+	r.wake()
+}
+
+// Reconcile implements reconcile.Reconciler.
+func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	var list v1.ClusterCatalogList
+	if err := r.client.List(ctx, &list); err != nil {
+		return reconcile.Result{}, err
+	}
+	leader := r.isLeader()
+	sources, statuses, wait := r.advance(ctx, list.Items, leader)
+	r.Store.Replace(sources)
+	if leader {
+		var errs []error
+		for i := range list.Items {
+			// A conflict means that a newer version is on its way here, and with it another pass.
+			if err := r.write(ctx, &list.Items[i], statuses[i]); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+				errs = append(errs, fmt.Errorf("update catalog %s: %w", list.Items[i].Name, err))
+			}
+		}
+		if len(errs) > 0 {
+			return reconcile.Result{}, errors.Join(errs...)
+		}
+	}
+	return reconcile.Result{RequeueAfter: wait}, nil
+}
+
+// advance starts the loads that are due. It returns the available catalogs, the status of each catalog, and the time
+// until the next load is due, or zero.
+func (r *Reconciler) advance(ctx context.Context, catalogs []v1.ClusterCatalog, leader bool) (sources []catalog.Source, statuses []v1.ClusterCatalogStatus, wait time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	previous := r.trackers
+	r.trackers = make(map[string]*tracker, len(catalogs))
+	for i := range catalogs {
+		c := &catalogs[i]
+		if c.Spec.AvailabilityMode == v1.AvailabilityModeUnavailable || c.DeletionTimestamp != nil || c.Spec.Source.Image == nil {
+			statuses = append(statuses, unavailableStatus(c))
+			continue
+		}
+		t := previous[c.Name]
+		if t != nil && t.uid == c.UID {
+			delete(previous, c.Name)
+		} else {
+			t = &tracker{uid: c.UID}
+		}
+		r.trackers[c.Name] = t
+
+		now := time.Now()
+		if next := t.next(c, leader, now); next != nil {
+			r.start(ctx, c.Name, t, next)
+		}
+		if left := t.due.Sub(now); left > 0 && (wait == 0 || left < wait) {
+			wait = left
+		}
+		sources = append(sources, t.source(c))
+		statuses = append(statuses, t.status(c, r.BaseURL+pathPrefix+c.Name))
+	}
+	for _, gone := range previous {
+		gone.abandonJob()
+	}
+	return sources, statuses, wait
+}
+
+func (r *Reconciler) start(ctx context.Context, name string, t *tracker, j *job) {
+	log := ctrl.LoggerFrom(ctx).WithValues("catalog", name, "image", j.ref)
+	ctx, j.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	t.job = j
+	held, rejected := t.content, t.rejected
+	go func() {
+		defer j.cancel()
+		loaded, err := r.load(ctx, j.ref, held, rejected)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if t.job != j {
+			return
+		}
+		if err != nil {
+			log.Info("cannot load the catalog", "error", err.Error())
+		} else if loaded != held {
+			log.Info("loaded the catalog", "content", loaded.ref, "packages", loaded.packages, "problems", len(loaded.index.Problems))
+		}
+		t.finish(loaded, err, time.Now())
+		r.wake()
+	}()
+}
+
+// labelsOf returns the catalog's labels with its name among them, even before that label is written.
+func labelsOf(c *v1.ClusterCatalog) map[string]string {
+	labels := make(map[string]string, len(c.Labels)+1)
+	maps.Copy(labels, c.Labels)
+	if len(validation.IsValidLabelValue(c.Name)) == 0 {
+		labels[v1.MetadataNameLabel] = c.Name
+	}
+	return labels
+}
+
+func (r *Reconciler) write(ctx context.Context, c *v1.ClusterCatalog, status v1.ClusterCatalogStatus) error {
+	if labels := labelsOf(c); !maps.Equal(labels, c.Labels) {
+		patch := client.MergeFromWithOptions(c.DeepCopy(), client.MergeFromWithOptimisticLock{})
+		c.Labels = labels
+		if err := r.client.Patch(ctx, c, patch); err != nil {
+			return err
+		}
+	}
+	if equality.Semantic.DeepEqual(c.Status, status) {
+		return nil
+	}
+	c.Status = status
+	return r.client.Status().Update(ctx, c)
+}

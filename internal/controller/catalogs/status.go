@@ -1,0 +1,107 @@
+package catalogs
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "olmx.dev/olmx/api/v1"
+)
+
+// report is a catalog's status in the making.
+type report struct{ v1.ClusterCatalogStatus }
+
+func newReport(c *v1.ClusterCatalog) *report {
+	r := &report{*c.Status.DeepCopy()}
+	r.ObservedGeneration = c.Generation
+	return r
+}
+
+func (r *report) set(kind string, holds bool, reason, message string) {
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
+	meta.SetStatusCondition(&r.Conditions, metav1.Condition{
+		Type: kind, Status: status, Reason: reason, Message: bounded(message), ObservedGeneration: r.ObservedGeneration,
+	})
+}
+
+// conclude sets every condition but Serving from the reason of Progressing.
+func (r *report) conclude(reason, message string) v1.ClusterCatalogStatus {
+	done, blocked := reason == v1.ReasonSucceeded, reason == v1.ReasonBlocked
+	r.set(v1.TypeProgressing, !blocked, reason, message)
+	r.set(v1.TypeReady, done, reason, message)
+	whileTrue := func(kind string, holds bool) {
+		if holds {
+			r.set(kind, true, reason, message)
+		} else {
+			meta.RemoveStatusCondition(&r.Conditions, kind)
+		}
+	}
+	whileTrue(v1.TypeReconciling, !done && !blocked)
+	whileTrue(v1.TypeStalled, blocked)
+	return r.ClusterCatalogStatus
+}
+
+// unavailableStatus is Ready, since the catalog is as its spec asks: tools that wait for it must not hang.
+func unavailableStatus(c *v1.ClusterCatalog) v1.ClusterCatalogStatus {
+	const message = "The catalog is switched off by spec.availabilityMode."
+	if c.DeletionTimestamp != nil {
+		return c.Status
+	}
+	r := newReport(c)
+	r.ResolvedSource, r.URLs, r.LastUnpacked = nil, nil, nil
+	r.set(v1.TypeServing, false, v1.ReasonUserSpecifiedUnavailable, message)
+	return r.conclude(v1.ReasonSucceeded, message)
+}
+
+func (t *tracker) status(c *v1.ClusterCatalog, url string) v1.ClusterCatalogStatus {
+	loading := t.checked != c.Generation
+	if loading && c.Status.ObservedGeneration == c.Generation {
+		return c.Status // After a restart the old status stands until there is news.
+	}
+	r := newReport(c)
+	if t.content == nil {
+		// resolvedSource stays, as the content to fall back on once the registry answers.
+		r.URLs = nil
+		r.set(v1.TypeServing, false, v1.ReasonUnavailable, "No content is loaded.")
+	} else {
+		if publishedRef(c) != t.content.ref {
+			r.ResolvedSource = &v1.ResolvedCatalogSource{Type: v1.SourceTypeImage, Image: &v1.ResolvedImageSource{Ref: t.content.ref}}
+			r.LastUnpacked = &metav1.Time{Time: t.content.loaded}
+		}
+		r.URLs = &v1.ClusterCatalogURLs{Base: url}
+		r.set(v1.TypeServing, true, v1.ReasonAvailable, "Serving "+t.content.ref+".")
+	}
+
+	switch {
+	case loading:
+		return r.conclude(v1.ReasonRollingOut, "Loading "+c.Spec.Source.Image.Ref+".")
+	case isInvalid(t.err):
+		return r.conclude(v1.ReasonBlocked, t.err.Error())
+	case t.err != nil:
+		return r.conclude(v1.ReasonRetrying, t.err.Error())
+	}
+	message := fmt.Sprintf("Packages loaded: %d.", t.content.packages)
+	if problems := t.content.index.Problems; len(problems) > 0 {
+		message += " The catalog has problems:\n" + strings.Join(problems, "\n")
+	}
+	return r.conclude(v1.ReasonSucceeded, message)
+}
+
+// bounded cuts a message of one problem a line to what a condition holds.
+func bounded(message string) string {
+	if len(message) > v1.MaxMessageBytes {
+		const room = v1.MaxMessageBytes - 64
+		cut := room
+		if end := strings.LastIndexByte(message[:room], '\n'); end > 0 {
+			cut = end
+		}
+		message = fmt.Sprintf("%s\n(cut short: %d more problems)", message[:cut], strings.Count(message[cut:], "\n"))
+	}
+	// What JSON would alter on the way would differ at every pass.
+	return strings.ToValidUTF8(message, "")
+}
