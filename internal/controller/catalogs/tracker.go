@@ -71,6 +71,9 @@ func (t *tracker) next(c *v1.ClusterCatalog, leader bool, now time.Time) *job {
 	holdsPublished := t.content != nil && t.content.ref == published
 	if followsStatus && published != "" && !holdsPublished && t.restored != published {
 		t.restored = published
+		if !leader {
+			t.checked, t.err = 0, nil // What this replica found out by itself is out of date.
+		}
 		return &job{ref: published, specRef: spec.Ref}
 	}
 	if !leader && (t.content != nil || published == "") {
