@@ -31,7 +31,7 @@ func (q query) explainNoOffer(sources []Source) error {
 		next     []*Bundle
 	)
 	for _, source := range sources {
-		if p := source.pkg(q.Package); p != nil {
+		if p := source.Package(q.Package); p != nil {
 			for _, channel := range p.Channels {
 				channels = append(channels, channel.Name)
 			}

@@ -138,7 +138,7 @@ func resolve(sources []Source, request Request) (*Resolution, error) {
 }
 
 func (q query) offerOf(source Source) (offer, bool) {
-	p := source.pkg(q.Package)
+	p := source.Package(q.Package)
 	if p == nil {
 		return offer{}, false
 	}

@@ -21,7 +21,8 @@ type Source struct {
 	Err error
 }
 
-func (s Source) pkg(name string) *Package {
+// Package returns the named package, or nil when the catalog lacks it or has no content.
+func (s Source) Package(name string) *Package {
 	if s.Index == nil {
 		return nil
 	}
@@ -33,7 +34,7 @@ func (s Source) fault(name string) string {
 	if s.Index == nil && s.Err != nil {
 		return "it cannot be loaded: " + s.Err.Error()
 	}
-	if p := s.pkg(name); p != nil && p.Fault != "" {
+	if p := s.Package(name); p != nil && p.Fault != "" {
 		return "that package is broken there: " + p.Fault
 	}
 	return ""
@@ -105,7 +106,7 @@ func changes(before, after []Source) (packages []string, all bool) {
 				continue
 			}
 			for name := range source.Index.packages {
-				if a, b := old.pkg(name), now.pkg(name); !sameRank || a == nil || b == nil || a.fingerprint != b.fingerprint {
+				if a, b := old.Package(name), now.Package(name); !sameRank || a == nil || b == nil || a.fingerprint != b.fingerprint {
 					packages = append(packages, name)
 				}
 			}
@@ -140,16 +141,16 @@ func (s *Store) Resolve(request Request) (*Resolution, error) {
 func (s *Store) Deprecations(request Request, bundleName string) (Deprecations, bool) {
 	sources, _ := s.selected(request.Selector)
 	sources = slices.DeleteFunc(sources, func(source Source) bool {
-		return source.pkg(request.Package) == nil || source.fault(request.Package) != ""
+		return source.Package(request.Package) == nil || source.fault(request.Package) != ""
 	})
 	if len(sources) == 0 {
 		return Deprecations{}, false
 	}
-	lacks := func(source Source) bool { return source.pkg(request.Package).bundle(bundleName) == nil }
+	lacks := func(source Source) bool { return source.Package(request.Package).bundle(bundleName) == nil }
 	best := slices.MinFunc(sources, func(a, b Source) int {
 		return cmp.Or(compareBool(lacks(a), lacks(b)), cmp.Compare(b.Priority, a.Priority))
 	})
-	return best.pkg(request.Package).deprecations(request.Channels, bundleName), true
+	return best.Package(request.Package).deprecations(request.Channels, bundleName), true
 }
 
 // Providers returns the sorted names of the packages that offer an API in any of their bundles.
@@ -173,5 +174,5 @@ func (s *Store) Providers(api schema.GroupVersionKind) []string {
 // Has reports whether any catalog has a package.
 func (s *Store) Has(name string) bool {
 	sources, _ := s.selected(nil)
-	return slices.ContainsFunc(sources, func(source Source) bool { return source.pkg(name) != nil })
+	return slices.ContainsFunc(sources, func(source Source) bool { return source.Package(name) != nil })
 }

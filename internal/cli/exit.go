@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"olmx.dev/olmx/internal/bundle"
+	"olmx.dev/olmx/internal/catalog"
 	"olmx.dev/olmx/internal/suggest"
 )
 
@@ -47,7 +48,7 @@ func reportError(cmd *cobra.Command, err error) int {
 	if errors.As(err, &usageError{}) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Run \"%s --help\" for usage.\n", cmd.CommandPath())
 	}
-	if errors.As(err, &refusal{}) || errors.Is(err, bundle.ErrInvalid) {
+	if errors.As(err, &refusal{}) || errors.Is(err, bundle.ErrInvalid) || errors.Is(err, catalog.ErrInvalid) {
 		return exitRefused
 	}
 	return exitFailed

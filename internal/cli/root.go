@@ -41,6 +41,11 @@ Exit codes: 0 fine; 1 the input was refused, or diff found a difference;
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	root.AddCommand(
+		newResolveCommand(),
+		newSearchCommand(),
+		newVersionsCommand(),
+		newBundleCommand(),
+		newCatalogCommand(),
 		newVersionCommand(),
 	)
 	return root

@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/image"
+)
+
+const catalogDownloadTimeout = 10 * time.Minute
+
+// catalogFlags choose the catalogs to read: those that --catalog names, or else the cluster's.
+type catalogFlags struct {
+	names   []string
+	cluster clusterFlags
+}
+
+func (f *catalogFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&f.names, "catalog", nil, "a catalog directory or image; repeatable, and the first wins (default: the cluster's catalogs)")
+	f.cluster.add(cmd)
+	addRegistryFlags(cmd)
+}
+
+func (f *catalogFlags) load(cmd *cobra.Command) (sources []catalog.Source, err error) {
+	if len(f.names) == 0 {
+		if sources, err = f.loadFromCluster(cmd); err != nil {
+			return nil, fmt.Errorf("read the cluster's catalogs, since --catalog names none: %w", err)
+		}
+	}
+	for i, name := range f.names {
+		fsys, release, err := openContent(cmd, name, (*image.Client).PullCatalog)
+		if err != nil {
+			return nil, err
+		}
+		index, err := catalog.Load(cmd.Context(), fsys, nil)
+		if err := errors.Join(err, release()); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		sources = append(sources, catalog.Source{Name: name, Priority: int32(-i), Index: index})
+	}
+	for _, source := range sources {
+		if source.Err != nil {
+			printWarnings(cmd, fmt.Sprintf("catalog %s: %v", source.Name, source.Err))
+			continue
+		}
+		for _, problem := range source.Index.Problems {
+			printWarnings(cmd, "catalog "+source.Name+": "+problem)
+		}
+	}
+	return sources, nil
+}
+
+func (f *catalogFlags) loadFromCluster(cmd *cobra.Command) ([]catalog.Source, error) {
+	config, err := f.cluster.config()
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := f.cluster.client(cmd)
+	if err != nil {
+		return nil, err
+	}
+	var list v1.ClusterCatalogList
+	if err := cluster.List(cmd.Context(), &list); meta.IsNoMatchError(err) {
+		return nil, errors.New("olmx is not installed there")
+	} else if err != nil {
+		return nil, err
+	}
+	var sources []catalog.Source
+	for _, c := range list.Items {
+		if c.Spec.AvailabilityMode == v1.AvailabilityModeUnavailable {
+			continue
+		}
+		source := catalog.Source{Name: c.Name, Priority: c.Spec.Priority}
+		if c.Status.URLs == nil {
+			source.Err = errors.New("it is not being served")
+		} else if source.Index, err = downloadCatalog(cmd.Context(), config, c.Status.URLs.Base); err != nil {
+			return nil, fmt.Errorf("catalog %s: %w", c.Name, err)
+		}
+		sources = append(sources, source)
+	}
+	if len(sources) == 0 {
+		return nil, errors.New("it has no available ClusterCatalog")
+	}
+	return sources, nil
+}
+
+// downloadCatalog reaches a Service through the API server, and any other address directly and without credentials.
+func downloadCatalog(ctx context.Context, config *rest.Config, base string) (*catalog.Index, error) {
+	target, err := url.Parse(base + "/api/v1/all")
+	if err != nil {
+		return nil, err
+	}
+	httpClient := http.DefaultClient
+	if host := strings.Split(target.Hostname(), "."); len(host) >= 3 && host[2] == "svc" {
+		server, _, err := rest.DefaultServerUrlFor(config)
+		if err != nil {
+			return nil, err
+		}
+		if httpClient, err = rest.HTTPClientFor(config); err != nil {
+			return nil, err
+		}
+		target = server.JoinPath("api/v1/namespaces", host[1], "services", host[0]+":catalogs", "proxy", target.Path)
+	}
+	ctx, cancel := context.WithTimeout(ctx, catalogDownloadTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := httpClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		reason, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10))
+		return nil, fmt.Errorf("GET %s: %s: %s", target, response.Status, reason)
+	}
+	return catalog.LoadStream(ctx, "all", response.Body)
+}

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"olmx.dev/olmx/internal/image"
+)
+
+const (
+	caDirFlag    = "registry-ca-dir"
+	mirrorFlag   = "registry-mirror"
+	insecureFlag = "insecure-registry"
+)
+
+// addRegistryFlags adds the flags that imageClient reads.
+func addRegistryFlags(cmd *cobra.Command) {
+	cmd.Flags().String(caDirFlag, "", "a directory of PEM certificates to trust for registries")
+	addRouteFlags(cmd)
+}
+
+func addRouteFlags(cmd *cobra.Command) {
+	cmd.Flags().StringArray(mirrorFlag, nil, "pull `FROM=TO` instead; repeatable, and the longest prefix wins")
+	cmd.Flags().StringSlice(insecureFlag, nil, "a registry `host` that may be reached by plain HTTP; repeatable")
+}
+
+// imageClient returns a client with the user's credentials and cache.
+func imageClient(cmd *cobra.Command) (*image.Client, error) {
+	// A command without these flags gets their defaults.
+	opts := image.Options{Keychain: image.UserKeychain(), Progress: pullProgress(cmd)}
+	opts.CADir, _ = cmd.Flags().GetString(caDirFlag)
+	opts.Insecure, _ = cmd.Flags().GetStringSlice(insecureFlag)
+	mirrors, _ := cmd.Flags().GetStringArray(mirrorFlag)
+	var err error
+	if opts.Mirrors, err = image.ParseMirrors(mirrors); err != nil {
+		return nil, usageError{err}
+	}
+	if opts.CADir != "" {
+		if _, err := os.Stat(opts.CADir); err != nil {
+			return nil, fmt.Errorf("--%s: %w", caDirFlag, err)
+		}
+	}
+	// Without a usable cache, as in a container with a read-only home, nothing is kept.
+	if dir, err := os.UserCacheDir(); err == nil {
+		if dir = filepath.Join(dir, "olmx", "images"); os.MkdirAll(dir, 0o700) == nil {
+			opts.CacheDir = dir
+		}
+	}
+	return image.NewClient(opts), nil
+}
+
+// pullProgress shows a pull that takes a while, on a terminal only.
+func pullProgress(cmd *cobra.Command) func(ref string, done, total int64) {
+	stderr, ok := cmd.ErrOrStderr().(*os.File)
+	if !ok || !term.IsTerminal(int(stderr.Fd())) {
+		return nil
+	}
+	const clearLine, mib = "\x1b[K", 1 << 20
+	next := time.Now().Add(time.Second / 2)
+	return func(_ string, done, total int64) {
+		switch {
+		case done >= total:
+			fmt.Fprint(stderr, clearLine)
+		case time.Now().After(next):
+			next = time.Now().Add(time.Second / 10)
+			fmt.Fprintf(stderr, "%spulling: %.1f of %.1f MiB\r", clearLine, float64(done)/mib, float64(total)/mib)
+		}
+	}
+}
+
+// pullFunc is (*image.Client).PullBundle or PullCatalog.
+type pullFunc func(*image.Client, context.Context, string) (*image.Content, error)
+
+// openContent opens a BUNDLE or a CATALOG: a directory if there is one of that name, and otherwise an image.
+func openContent(cmd *cobra.Command, arg string, pull pullFunc) (_ fs.FS, release func() error, _ error) {
+	if _, err := os.Stat(arg); err == nil || !looksLikeImage(arg) {
+		return openDir(arg)
+	}
+	images, err := imageClient(cmd)
+	if err != nil {
+		return nil, nil, err
+	}
+	content, err := pull(images, cmd.Context(), arg)
+	if errors.Is(err, image.ErrInvalid) {
+		return nil, nil, refuse(err)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return content.FS, content.Close, nil
+}
+
+// openDir opens a directory out of which no link leads.
+func openDir(dir string) (_ fs.FS, release func() error, _ error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	return root.FS(), root.Close, nil
+}
+
+// looksLikeImage keeps a mistyped directory from being sent to Docker Hub: an image has a host, a tag or a digest.
+func looksLikeImage(arg string) bool {
+	if filepath.IsAbs(arg) || strings.HasPrefix(arg, ".") {
+		return false
+	}
+	host, _, hasPath := strings.Cut(arg, "/")
+	if hasPath && host != "" {
+		if _, err := os.Stat(host); err == nil {
+			return strings.ContainsAny(arg, ":@")
+		}
+	}
+	return strings.ContainsAny(arg, ":@") || hasPath && (host == "localhost" || strings.Contains(host, "."))
+}

@@ -1,0 +1,132 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/api/v1alpha1"
+	"olmx.dev/olmx/internal/manifest"
+)
+
+// controllerPatience is how long a running controller may go without letting go of one more resource.
+const controllerPatience = 30 * time.Second
+
+// finalizerPrefix starts the names of olmx's own finalizers.
+const finalizerPrefix = "olmx.dev/"
+
+var kindOfCRD = map[string]schema.GroupVersionKind{
+	v1.ClusterExtensionCRD:          v1.GroupVersion.WithKind(v1.ClusterExtensionKind),
+	v1.ClusterCatalogCRD:            v1.GroupVersion.WithKind(v1.ClusterCatalogKind),
+	v1alpha1.ClusterExtensionSetCRD: v1alpha1.GroupVersion.WithKind(v1alpha1.ClusterExtensionSetKind),
+}
+
+// Uninstall removes olmx, and leaves the operators running. The namespace stays, with the ledger and the keys.
+// It can be run again after any interruption.
+func (in *Installer) Uninstall(ctx context.Context) error {
+	objects, err := Manifests(in.Options)
+	if err != nil {
+		return err
+	}
+	if err := in.checkOwnership(ctx, objects); err != nil {
+		return err
+	}
+	// The CRDs go while the controller still runs: it orphans every extension whose CRD is being deleted.
+	rank := func(obj manifest.Object) int {
+		return slices.Index([]bool{obj.Name == v1.ClusterExtensionCRD, obj.Is(manifest.CRD), obj.Is(manifest.Deployment), true}, true)
+	}
+	slices.SortStableFunc(objects, func(a, b manifest.Object) int { return rank(a) - rank(b) })
+	for _, obj := range objects {
+		if obj.Kind == "Namespace" {
+			continue
+		}
+		err := in.Client.Delete(ctx, stub(obj.Ref), client.PropagationPolicy(metav1.DeletePropagationBackground))
+		if apierrors.IsNotFound(err) {
+			continue
+		}
+		if err != nil {
+			return fmt.Errorf("delete %s: %w", obj.Ref, err)
+		}
+		if err := in.awaitRemoval(ctx, obj.Ref); err != nil {
+			return err
+		}
+		in.Report("deleted %s", obj.Ref)
+	}
+	// The controller registers its admission webhook itself, since only it knows the certificate.
+	return in.Client.DeleteAllOf(ctx, &admissionv1.ValidatingWebhookConfiguration{}, client.MatchingLabels{NameLabel: appName})
+}
+
+// awaitRemoval waits for an object that is being deleted. For a CRD whose resources the controller does not let go
+// of, it removes olmx's finalizers itself. That deletes nothing else: no installed object has an owner reference.
+func (in *Installer) awaitRemoval(ctx context.Context, ref manifest.Ref) error {
+	var held []metav1.PartialObjectMetadata
+	lastProgress := time.Now()
+	err := wait.PollUntilContextCancel(ctx, 2*pollInterval, true, func(ctx context.Context) (bool, error) {
+		live := stub(ref)
+		if err := in.Client.Get(ctx, client.ObjectKeyFromObject(live), live); err != nil || !ref.Is(manifest.CRD) {
+			return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
+		}
+		var list metav1.PartialObjectMetadataList
+		kind := kindOfCRD[ref.Name]
+		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+		if err := in.Client.List(ctx, &list); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+			return false, err
+		}
+		if len(list.Items) != len(held) {
+			lastProgress = time.Now()
+		}
+		held = list.Items
+		if time.Since(lastProgress) < controllerPatience && in.controllerLeads(ctx) {
+			return false, nil
+		}
+		return false, in.release(ctx, held)
+	})
+	if err != nil && len(held) > 0 {
+		return fmt.Errorf("wait for the removal of %s: %s %s still has the finalizers %v: %w", ref, held[0].Kind, held[0].Name, held[0].Finalizers, err)
+	}
+	if err != nil {
+		return fmt.Errorf("wait for the removal of %s: %w", ref, err)
+	}
+	return nil
+}
+
+// controllerLeads reports whether a controller has renewed its lease lately. A wrong clock only changes who lets go.
+func (in *Installer) controllerLeads(ctx context.Context) bool {
+	var lease coordinationv1.Lease
+	if err := in.Client.Get(ctx, client.ObjectKey{Namespace: in.Options.namespace(), Name: ControllerName}, &lease); err != nil {
+		return false
+	}
+	spec := lease.Spec
+	return spec.RenewTime != nil && spec.LeaseDurationSeconds != nil &&
+		time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second
+}
+
+func (in *Installer) release(ctx context.Context, resources []metav1.PartialObjectMetadata) error {
+	for _, resource := range resources {
+		freed := resource.DeepCopy()
+		freed.Finalizers = slices.DeleteFunc(freed.Finalizers, func(name string) bool { return strings.HasPrefix(name, finalizerPrefix) })
+		if len(freed.Finalizers) == len(resource.Finalizers) {
+			continue
+		}
+		err := in.Client.Patch(ctx, freed, client.MergeFromWithOptions(&resource, client.MergeFromWithOptimisticLock{}))
+		switch {
+		case err == nil:
+			in.Report("released %s %s without the controller; what it installed keeps running", resource.Kind, resource.Name)
+		case !apierrors.IsNotFound(err) && !apierrors.IsConflict(err):
+			return fmt.Errorf("release %s %s: %w", resource.Kind, resource.Name, err)
+		}
+	}
+	return nil
+}
