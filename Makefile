@@ -4,7 +4,7 @@ CONTROLLER_GEN := bin/tools/controller-gen
 GOLANGCI_LINT  := bin/tools/golangci-lint
 FUZZTIME       ?= 30s
 
-.PHONY: help build demo test lint fuzz generate verify image clean
+.PHONY: help build demo test lint fuzz generate update-schema verify image clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,6 +24,9 @@ fuzz: ## Run every fuzz target for $FUZZTIME.
 
 generate: $(CONTROLLER_GEN) ## Write the CRDs and the deep copies.
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=api/crds
+
+update-schema: ## Write the OpenAPI snapshots and the config schema.
+	go run ./hack/schemagen
 
 verify: $(CONTROLLER_GEN) ## Fail if anything generated is stale, or go.mod is untidy.
 	hack/verify.sh

@@ -27,6 +27,9 @@ done
 bin/tools/controller-gen crd paths=./api/... output:crd:dir="$fresh/api/crds"
 compare api/crds '*.yaml' "make generate"
 
+go run ./hack/schemagen -out "$fresh/schema"
+compare schema '*.json' "make update-schema"
+
 go mod tidy -diff >&2 || stale "go.mod or go.sum" "go mod tidy"
 
 exit $status

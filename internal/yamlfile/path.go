@@ -109,3 +109,15 @@ func child(n *yaml.Node, step string) (at, value *yaml.Node) {
 	}
 	return nil, nil
 }
+
+// Join is the reverse of Split.
+func Join(path string, steps ...string) string {
+	for _, step := range steps {
+		if i, err := strconv.Atoi(step); err == nil && i >= 0 && strconv.Itoa(i) == step {
+			path = Index(path, i)
+		} else {
+			path = Key(path, step)
+		}
+	}
+	return path
+}

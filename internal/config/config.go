@@ -1,0 +1,129 @@
+// Package config validates and decodes a ClusterExtension's inline config, and holds the rules by which it merges.
+package config
+
+import (
+	"encoding/json"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// The limits of an inline config.
+const (
+	MaxBytes   = 1 << 20
+	MaxPatches = 256
+)
+
+// DeploymentConfig is the config of an OLMv0 Subscription. An empty map or struct in it erases, and a nil one does nothing.
+type DeploymentConfig = v1alpha1.SubscriptionConfig
+
+// Config is a decoded inline config.
+type Config struct {
+	WatchNamespace    *string             `json:"watchNamespace"`
+	WatchNamespaces   []string            `json:"watchNamespaces"`
+	DeploymentConfig  DeploymentConfig    `json:"deploymentConfig"`
+	Workloads         map[string]Workload `json:"workloads"`
+	ObjectOverrides   []json.RawMessage   `json:"objectOverrides"`
+	Patches           []Patch             `json:"patches"`
+	RolloutOnChange   RolloutOnChange     `json:"rolloutOnChange"`
+	AggregateRoles    bool                `json:"aggregateRoles"`
+	OperatorCondition bool                `json:"operatorCondition"`
+}
+
+// Workload is the config of one Deployment of the bundle.
+type Workload struct {
+	// Kind is "Deployment", "DaemonSet", or "" to derive nothing from the kind.
+	Kind             string               `json:"workloadKind"`
+	Replicas         *int32               `json:"replicas"`
+	Budget           *Budget              `json:"podDisruptionBudget"`
+	DeploymentConfig DeploymentConfig     `json:"deploymentConfig"`
+	Containers       map[string]Container `json:"containers"`
+}
+
+// IsDaemonSet reports whether the workload is to run as one.
+func (w Workload) IsDaemonSet() bool { return w.Kind == "DaemonSet" }
+
+// WantsBudget reports whether the workload is to have a PodDisruptionBudget.
+func (w Workload) WantsBudget() bool {
+	if w.Budget == nil {
+		return w.Kind == "Deployment"
+	}
+	return !w.IsDaemonSet() && (w.Budget.Enabled == nil || *w.Budget.Enabled)
+}
+
+// Budget asks for a PodDisruptionBudget, or for none.
+type Budget struct {
+	Enabled        *bool               `json:"enabled"`
+	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable"`
+	MinAvailable   *intstr.IntOrString `json:"minAvailable"`
+}
+
+// Container is the config of one container.
+type Container struct {
+	Env          []corev1.EnvVar              `json:"env"`
+	EnvFrom      []corev1.EnvFromSource       `json:"envFrom"`
+	Resources    *corev1.ResourceRequirements `json:"resources"`
+	VolumeMounts []corev1.VolumeMount         `json:"volumeMounts"`
+}
+
+// DeploymentConfig returns c in the form that the merge rules take.
+func (c Container) DeploymentConfig() *DeploymentConfig {
+	return &DeploymentConfig{Env: c.Env, EnvFrom: c.EnvFrom, Resources: c.Resources, VolumeMounts: c.VolumeMounts}
+}
+
+// RolloutOnChange asks for pods to roll when a Secret or ConfigMap that they use changes.
+type RolloutOnChange struct {
+	Enabled bool `json:"enabled,omitempty"`
+	// Ignore lists objects as "Secret/NAME" or "ConfigMap/NAME".
+	Ignore []string `json:"ignore,omitempty"`
+}
+
+// Patch changes the rendered objects that match its target, in one of three ways.
+type Patch struct {
+	Target   Target          `json:"target"`
+	Merge    json.RawMessage `json:"merge"`
+	JSON     []Operation     `json:"json"`
+	Delete   bool            `json:"delete"`
+	Optional bool            `json:"optional"`
+}
+
+// Target chooses objects. Name is a glob.
+type Target struct {
+	Kind          string   `json:"kind"`
+	Group         *string  `json:"group"`
+	Name          string   `json:"name"`
+	LabelSelector Selector `json:"labelSelector"`
+}
+
+// Operation is one step of a JSON patch.
+type Operation struct {
+	Op    string          `json:"op"`
+	Path  *string         `json:"path"`
+	From  *string         `json:"from,omitempty"`
+	Value json.RawMessage `json:"value,omitempty"`
+}
+
+// Selector is a label selector, written as for kubectl or as in a manifest.
+type Selector struct {
+	text   string
+	fields *metav1.LabelSelector
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Selector) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		return json.Unmarshal(data, &s.text)
+	}
+	return json.Unmarshal(data, &s.fields)
+}
+
+// Parse returns the selector. One that is not set matches everything.
+func (s Selector) Parse() (labels.Selector, error) {
+	if s.fields != nil {
+		return metav1.LabelSelectorAsSelector(s.fields)
+	}
+	return labels.Parse(s.text)
+}

@@ -1,0 +1,48 @@
+package render
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// name returns the name of a generated object: the extension's, the parts, and a hash. Without the hash, the
+// extension a-b with the account c would collide with the extension a with the account b-c.
+func (e *extension) name(parts ...string) string {
+	parts = append([]string{e.Name}, parts...)
+	return withHash(dnsName(strings.Join(parts, "-")), strings.Join(parts, "\x00"), validation.DNS1123SubdomainMaxLength)
+}
+
+func withHash(readable, identity string, limit int) string {
+	sum := sha256.Sum256([]byte(identity))
+	suffix := "-" + hex.EncodeToString(sum[:5])
+	return strings.TrimRight(readable[:min(len(readable), limit-len(suffix))], "-.") + suffix
+}
+
+var (
+	notDNS    = regexp.MustCompile(`[^a-z0-9.-]+`)
+	aroundDot = regexp.MustCompile(`[-.]*\.[-.]*`)
+)
+
+// dnsName returns the nearest text that is a DNS subdomain, length aside.
+func dnsName(text string) string {
+	return strings.Trim(aroundDot.ReplaceAllString(notDNS.ReplaceAllString(strings.ToLower(text), "-"), "."), "-.")
+}
+
+// serviceName is the name that OLMv0 gives a Deployment's Service, which operators and their CRDs rely on.
+func serviceName(deployment string) string {
+	const suffix = "-service"
+	name := strings.ReplaceAll(deployment, ".", "-")
+	if limit := validation.DNS1035LabelMaxLength - len(suffix); len(name) > limit {
+		name = withHash(name, deployment, limit)
+	}
+	return name + suffix
+}
+
+func typeMeta(apiVersion, kind string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}
+}

@@ -1,0 +1,195 @@
+// Package render turns a bundle and a config into the objects to install. It knows no cluster and no clock: the same
+// input gives the same bytes.
+package render
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/bundle"
+	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/patch"
+	"olmx.dev/olmx/internal/shape"
+)
+
+// CertProvider is who issues the certificates of webhooks and APIServices.
+type CertProvider string
+
+// The providers. An empty one is olmx.
+const (
+	CertProviderOLMX        CertProvider = "olmx"
+	CertProviderCertManager CertProvider = "cert-manager"
+)
+
+// DefaultSystemNamespace is where olmx itself runs, unless it is told otherwise.
+const DefaultSystemNamespace = "olmx-system"
+
+// Input is what a render takes beside the bundle.
+type Input struct {
+	// Name is the extension's, and Namespace is where it is installed.
+	Name, Namespace string
+	// Config is the inline config as JSON, and may be empty.
+	Config          []byte
+	SystemNamespace string
+	CertProvider    CertProvider
+}
+
+// Certificate is a serving certificate for a Service, to be kept in a Secret. Both are in the install namespace.
+type Certificate struct {
+	Secret  string `json:"secret"`
+	Service string `json:"service"`
+}
+
+// Result is a rendered extension.
+type Result struct {
+	// Objects have the owner labels, and are in an order in which they can be applied. They hold no Namespace and no
+	// certificate. One of a kind whose scope only a cluster knows has the install namespace.
+	Objects []manifest.Object
+	// Warnings are the bundle's, followed by ConfigWarnings as text.
+	Warnings       []string
+	ConfigWarnings config.Problems
+	// Certificates are what olmx's own CA must issue. With cert-manager there are none.
+	Certificates []Certificate
+	// FixedReplicas names the Deployments whose replicas the config sets.
+	FixedReplicas []string
+	// Patched lists the objects that an override or a patch matched.
+	Patched         []manifest.Ref
+	RolloutOnChange config.RolloutOnChange
+
+	workloads []*workload
+	patches   *patch.Result
+}
+
+// Render validates the config and renders the bundle with it. A refusal is a config.Problems with all that is wrong.
+func Render(b *bundle.Bundle, in Input) (*Result, error) {
+	cfg, report := config.Parse(in.Config, b, in.Namespace)
+	in.SystemNamespace = cmp.Or(in.SystemNamespace, DefaultSystemNamespace)
+	e := &extension{Input: in, bundle: b, config: cfg, watched: cfg.Watched()}
+
+	workloads := e.workloads()
+	for _, w := range workloads {
+		w.configure(cfg, report)
+	}
+	objects, err := e.objects(workloads, report)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", bundle.ErrInvalid, err)
+	}
+	patches := patch.Apply(objects, cfg, report)
+
+	r := &Result{Objects: patches.Objects, RolloutOnChange: cfg.RolloutOnChange, workloads: workloads, patches: patches}
+	for _, obj := range r.Objects {
+		r.verify(obj, report)
+		if patches.LastStep(obj.ID()) != "" {
+			r.Patched = append(r.Patched, obj.Ref)
+		}
+		w := r.workloadOf(obj.Ref)
+		if w == nil {
+			continue
+		}
+		if obj.Get("spec.replicas").Exists() && (w.settings.Replicas != nil || patches.SetsReplicas(obj.ID())) {
+			r.FixedReplicas = append(r.FixedReplicas, obj.Name)
+		}
+		if w.serves() && in.CertProvider != CertProviderCertManager {
+			r.Certificates = append(r.Certificates, w.certificate())
+		}
+	}
+	if err := report.Err(); err != nil {
+		return nil, err
+	}
+	r.ConfigWarnings = report.Warnings()
+	r.Warnings = slices.Concat(b.Warnings, r.ConfigWarnings.Lines())
+	return r, nil
+}
+
+// extension is the input of a render. Its methods only read it.
+type extension struct {
+	Input
+	bundle *bundle.Bundle
+	config *config.Config
+	// watched is empty for all namespaces.
+	watched []string
+}
+
+// objects returns all objects as they are before overrides and patches.
+func (e *extension) objects(workloads []*workload, report *config.Report) ([]manifest.Object, error) {
+	set := &objectSet{}
+	e.addShipped(set)
+	e.addServiceAccounts(set, workloads)
+	e.addPermissions(set)
+	e.addServing(set, workloads)
+	e.addWebhooks(set, workloads)
+	e.addAPIServices(set, workloads)
+	if e.config.AggregateRoles {
+		e.addAggregatedRoles(set)
+	}
+	if e.config.OperatorCondition {
+		e.addOperatorCondition(set, workloads)
+	}
+	for _, w := range workloads {
+		set.add(w.object())
+	}
+	setTrafficPolicies(set, workloads)
+	e.setBudgets(set, workloads, report)
+
+	owner := manifest.OwnerLabels(e.Name)
+	for i, obj := range set.objects {
+		set.objects[i] = obj.WithLabels(owner)
+	}
+	slices.SortFunc(set.objects, func(a, b manifest.Object) int {
+		return cmp.Or(cmp.Compare(rank(a.Ref), rank(b.Ref)), a.Compare(b.Ref))
+	})
+	return set.objects, set.err
+}
+
+// rank orders kinds so that each object follows what it needs.
+func rank(ref manifest.Ref) int {
+	switch {
+	case ref.Is(manifest.CRD):
+		return 0
+	case ref.Is(manifest.ServiceAccount):
+		return 1
+	case ref.IsWorkload():
+		return 3
+	case ref.Is(manifest.MutatingWebhooks, manifest.ValidatingWebhooks, manifest.APIService):
+		return 4
+	}
+	return 2
+}
+
+// objectSet gathers objects, each identity once. Encoding fails only through a bug, so the error is kept for the end.
+type objectSet struct {
+	objects []manifest.Object
+	err     error
+}
+
+// add adds a pointer to a typed object, in place of any with its identity.
+func (s *objectSet) add(typed any) {
+	data, err := shape.Marshal(typed)
+	if s.err = errors.Join(s.err, err); err == nil {
+		s.put(manifest.Parse(data))
+	}
+}
+
+func (s *objectSet) put(obj manifest.Object, err error) {
+	if s.err = errors.Join(s.err, err); err != nil {
+		return
+	}
+	if i := s.index(obj.GroupKind(), obj.Namespace, obj.Name); i >= 0 {
+		s.objects[i] = obj
+	} else {
+		s.objects = append(s.objects, obj)
+	}
+}
+
+func (s *objectSet) index(kind schema.GroupKind, namespace, name string) int {
+	return slices.IndexFunc(s.objects, func(o manifest.Object) bool { return o.Name == name && o.Namespace == namespace && o.Is(kind) })
+}
+
+func (s *objectSet) decode(obj manifest.Object, typed any) {
+	s.err = errors.Join(s.err, obj.Into(typed))
+}

@@ -1,0 +1,180 @@
+package render
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"olmx.dev/olmx/internal/manifest"
+)
+
+// certVolume is one of the two places where operators expect their serving certificate.
+type certVolume struct{ name, path, certFile, keyFile string }
+
+var certVolumes = []certVolume{
+	{"webhook-cert", "/tmp/k8s-webhook-server/serving-certs", "tls.crt", "tls.key"},
+	{"apiservice-cert", "/apiserver.local.config/certificates", "apiserver.crt", "apiserver.key"},
+}
+
+func (v certVolume) covers(mountPath string) bool {
+	return strings.HasPrefix(path.Clean("/"+mountPath)+"/", v.path+"/")
+}
+
+func (w *workload) serves() bool { return len(w.ports) > 0 }
+
+func (w *workload) certificate() Certificate {
+	return Certificate{Service: serviceName(w.Name), Secret: serviceName(w.Name) + "-cert"}
+}
+
+// servingPorts returns a port for each distinct one that a Deployment's webhooks and APIServices are called on.
+func (e *extension) servingPorts(deployment string) []corev1.ServicePort {
+	ports := map[int32]*intstr.IntOrString{}
+	for _, webhook := range e.bundle.CSV.Spec.WebhookDefinitions {
+		if target := webhook.TargetPort; webhook.DeploymentName == deployment && ports[webhook.ContainerPort] == nil {
+			if target != nil && target.Type == intstr.String {
+				target = new(intstr.Parse(target.StrVal)) // "9443" is no port's name.
+			}
+			ports[webhook.ContainerPort] = target
+		}
+	}
+	for _, api := range e.bundle.CSV.Spec.APIServiceDefinitions.Owned {
+		if _, known := ports[api.ContainerPort]; api.DeploymentName == deployment && !known {
+			ports[api.ContainerPort] = nil
+		}
+	}
+	var sorted []corev1.ServicePort
+	for _, number := range slices.Sorted(maps.Keys(ports)) {
+		port := corev1.ServicePort{Name: strconv.Itoa(int(number)), Protocol: corev1.ProtocolTCP, Port: number, TargetPort: intstr.FromInt32(number)}
+		if target := ports[number]; target != nil && (target.IntVal != 0 || target.StrVal != "") {
+			port.TargetPort = *target
+		}
+		sorted = append(sorted, port)
+	}
+	return sorted
+}
+
+// mountCertificate mounts the Secret in every container, in place of the bundle's own provisions for it.
+func mountCertificate(pod *corev1.PodSpec, secret string) {
+	for _, cert := range certVolumes {
+		displaced := map[string]bool{}
+		for i := range pod.Containers {
+			c := &pod.Containers[i]
+			c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
+				if cert.covers(m.MountPath) && !slices.ContainsFunc(certVolumes, func(v certVolume) bool { return v.name == m.Name }) {
+					displaced[m.Name] = true
+				}
+				return cert.covers(m.MountPath)
+			})
+			c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: cert.name, MountPath: cert.path, ReadOnly: true})
+		}
+		source := corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secret, Items: []corev1.KeyToPath{
+			{Key: corev1.TLSCertKey, Path: cert.certFile},
+			{Key: corev1.TLSPrivateKeyKey, Path: cert.keyFile},
+		}}}
+		pod.Volumes = slices.DeleteFunc(pod.Volumes, func(v corev1.Volume) bool {
+			return v.Name == cert.name || displaced[v.Name] && !isMounted(pod, v.Name)
+		})
+		// Nobody makes the Secret of a displaced volume, so where that is also mounted elsewhere, the pod would never start.
+		for i, v := range pod.Volumes {
+			if displaced[v.Name] && v.Secret != nil {
+				pod.Volumes[i].VolumeSource = source
+			}
+		}
+		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: cert.name, VolumeSource: source})
+	}
+}
+
+func isMounted(pod *corev1.PodSpec, volume string) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Containers, pod.InitContainers), func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume })
+	})
+}
+
+// addServing adds the Services that the API server calls, and with cert-manager, their certificates.
+func (e *extension) addServing(set *objectSet, workloads []*workload) {
+	for _, w := range workloads {
+		if !w.serves() {
+			continue
+		}
+		cert := w.certificate()
+		service := &corev1.Service{TypeMeta: typeMeta("v1", "Service"), ObjectMeta: metav1.ObjectMeta{Name: cert.Service, Namespace: e.Namespace}}
+		if i := set.index(manifest.Service, e.Namespace, cert.Service); i >= 0 {
+			set.decode(set.objects[i], service)
+		}
+		w.serveThrough(&service.Spec)
+		set.add(service)
+
+		// A shipped Secret of this name is a placeholder for the certificate.
+		if i := set.index(manifest.Secret, e.Namespace, cert.Secret); i >= 0 {
+			set.objects = slices.Delete(set.objects, i, i+1)
+		}
+		if e.CertProvider == CertProviderCertManager {
+			e.addCertManagerObjects(set, cert)
+		}
+	}
+}
+
+// serveThrough makes a Service, which the bundle may have shipped for other ends, reach the workload's ports too.
+func (w *workload) serveThrough(service *corev1.ServiceSpec) {
+	if service.Selector == nil || !labels.SelectorFromSet(service.Selector).Matches(labels.Set(w.Spec.Template.Labels)) {
+		service.Selector = map[string]string{}
+	}
+	maps.Copy(service.Selector, w.podLabels())
+	for _, port := range w.ports {
+		i := slices.IndexFunc(service.Ports, func(p corev1.ServicePort) bool {
+			return p.Port == port.Port && cmp.Or(p.Protocol, corev1.ProtocolTCP) == port.Protocol
+		})
+		switch {
+		case i < 0:
+			service.Ports = append(service.Ports, port)
+		case port.TargetPort != intstr.FromInt32(port.Port):
+			// Otherwise the CSV has said nothing of the target, and the shipped Service knows better.
+			service.Ports[i].TargetPort = port.TargetPort
+		}
+	}
+	for i, port := range service.Ports {
+		if port.Name == "" && len(service.Ports) > 1 {
+			service.Ports[i].Name = "port-" + strconv.Itoa(int(port.Port))
+		}
+	}
+}
+
+const injectCA = "cert-manager.io/inject-ca-from"
+
+// caAnnotations returns what an object needs in order to be given the CA of a workload's certificate.
+func (e *extension) caAnnotations(w *workload) map[string]string {
+	if e.CertProvider != CertProviderCertManager {
+		return nil
+	}
+	return map[string]string{injectCA: e.Namespace + "/" + w.certificate().Secret}
+}
+
+func (e *extension) addCertManagerObjects(set *objectSet, cert Certificate) {
+	issuer, host := e.name("selfsigned"), cert.Service+"."+e.Namespace
+	set.put(untyped(manifest.Ref{APIVersion: "cert-manager.io/v1", Kind: "Issuer", Namespace: e.Namespace, Name: issuer}, fields{"selfSigned": fields{}}))
+	set.put(untyped(manifest.Ref{APIVersion: "cert-manager.io/v1", Kind: "Certificate", Namespace: e.Namespace, Name: cert.Secret}, fields{
+		"secretName": cert.Secret,
+		"dnsNames":   []string{host, host + ".svc", host + ".svc.cluster.local"},
+		// A certificate that signs itself needs a subject, and a host's name may be too long for a common name.
+		"subject":   fields{"organizations": []string{"olmx"}},
+		"usages":    []string{"server auth"},
+		"issuerRef": fields{"kind": "Issuer", "name": issuer},
+	}))
+}
+
+// fields is the spec of a kind whose Go type is not worth a dependency.
+type fields = map[string]any
+
+func untyped(ref manifest.Ref, spec fields) (manifest.Object, error) {
+	body, err := json.Marshal(fields{"spec": spec})
+	return manifest.Object{Ref: ref, Body: body}, err
+}
