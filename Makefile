@@ -3,6 +3,7 @@
 CONTROLLER_GEN := bin/tools/controller-gen
 GOLANGCI_LINT  := bin/tools/golangci-lint
 FUZZTIME       ?= 30s
+ARCH           ?= amd64,arm64
 
 .PHONY: help build demo test lint fuzz generate update-schema verify image clean
 
@@ -30,6 +31,9 @@ update-schema: ## Write the OpenAPI snapshots and the config schema.
 
 verify: $(CONTROLLER_GEN) ## Fail if anything generated is stale, or go.mod is untidy.
 	hack/verify.sh
+
+image: ## Build the controller's image, and push it to $IMAGE if that is set.
+	go run ./hack/image --arch '$(ARCH)' --push '$(IMAGE)' $(IMAGE_FLAGS)
 
 clean: ## Remove what was built.
 	rm -rf bin dist

@@ -1,0 +1,123 @@
+// Command image builds the controller's image and pushes it, with no container engine and no base image.
+// The same source and the same Go version give the same digest.
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+
+	ociv1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/spf13/pflag"
+	roots "golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"olmx.dev/olmx/internal/image"
+)
+
+const (
+	binaryPath = "olmx-controller"
+	rootsPath  = "etc/ssl/certs/ca-certificates.crt"
+	// A number, since the kubelet can check runAsNonRoot only against one.
+	user      = "65532:65532"
+	layoutDir = "dist/image"
+)
+
+func main() {
+	opts := image.Options{Keychain: image.UserKeychain()}
+	ref := pflag.String("push", "", "the tag to push to (default: write an OCI layout to "+layoutDir+")")
+	architectures := pflag.StringSlice("arch", []string{"amd64", "arm64"}, "the architectures to build for")
+	pflag.StringVar(&opts.CADir, "registry-ca-dir", "", "a directory of PEM certificates to trust for the registry")
+	pflag.StringSliceVar(&opts.Insecure, "insecure-registry", nil, "a registry host that may be reached by plain HTTP")
+	pflag.Parse()
+	if err := run(*ref, *architectures, image.NewClient(opts)); err != nil {
+		fmt.Fprintln(os.Stderr, "image:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ref string, architectures []string, registry *image.Client) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	if ref != "" {
+		if err := image.CheckReference(ref); err != nil {
+			return fmt.Errorf("%s: %w", ref, err)
+		}
+	}
+	index, err := assemble(architectures, func(architecture string) ([]byte, error) { return compile(ctx, architecture) })
+	if err != nil {
+		return err
+	}
+	if ref != "" {
+		pinned, err := registry.Push(ctx, index, ref)
+		if err == nil {
+			fmt.Println(pinned)
+		}
+		return err
+	}
+	if err := os.RemoveAll(layoutDir); err != nil {
+		return err
+	}
+	if _, err := layout.Write(layoutDir, index); err != nil {
+		return err
+	}
+	digest, err := index.Digest()
+	fmt.Printf("%s@%s\n", layoutDir, digest)
+	return err
+}
+
+func compile(ctx context.Context, architecture string) ([]byte, error) {
+	fmt.Fprintf(os.Stderr, "building the controller for linux/%s\n", architecture)
+	binary := filepath.Join("dist", "linux-"+architecture, binaryPath)
+	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./cmd/olmx-controller")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+architecture, "GOAMD64=v1", "GOARM64=v8.0")
+	build.Stderr = os.Stderr
+	if err := build.Run(); err != nil {
+		return nil, fmt.Errorf("build for %s: %w", architecture, err)
+	}
+	return os.ReadFile(binary)
+}
+
+func assemble(architectures []string, binaryFor func(architecture string) ([]byte, error)) (ociv1.ImageIndex, error) {
+	var index ociv1.ImageIndex = empty.Index
+	for _, architecture := range architectures {
+		binary, err := binaryFor(architecture)
+		if err != nil {
+			return nil, err
+		}
+		layer := image.NewLayer()
+		if err := errors.Join(layer.AddFile(rootsPath, 0o644, trustedRoots()), layer.AddFile(binaryPath, 0o755, binary)); err != nil {
+			return nil, err
+		}
+		built, err := layer.Image(architecture, ociv1.Config{
+			Entrypoint: []string{"/" + binaryPath},
+			User:       user,
+			Labels:     map[string]string{"org.opencontainers.image.title": "olmx-controller"},
+		})
+		if err != nil {
+			return nil, err
+		}
+		platform := &ociv1.Platform{OS: "linux", Architecture: architecture}
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: built, Descriptor: ociv1.Descriptor{Platform: platform}})
+	}
+	return index, nil
+}
+
+// trustedRoots returns Mozilla's roots as go.mod pins them, less those it trusts only in part, which PEM cannot say.
+func trustedRoots() []byte {
+	var all bytes.Buffer
+	for root := range roots.Roots() {
+		if root.Constraint == nil {
+			all.Write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate}))
+		}
+	}
+	return all.Bytes()
+}
