@@ -22,8 +22,8 @@ import (
 type Progress struct {
 	// Waiting lists what must happen before the next steps. It is empty when the work is done.
 	Waiting []Wait
-	// Written lists what this call has applied.
-	Written []manifest.Ref
+	// Repaired lists what this call has restored after someone deleted or edited it.
+	Repaired []manifest.Ref
 	// Kept lists the CRDs that stay because they have resources.
 	Kept []manifest.Ref
 }
@@ -41,7 +41,8 @@ func (w Wait) String() string { return w.Ref.String() + ": " + w.Reason }
 // run is one pass over a plan.
 type run struct {
 	*Applier
-	owner Owner
+	owner     Owner
+	repairing bool
 
 	mu sync.Mutex
 	Progress
@@ -72,14 +73,14 @@ func (r *run) steps(steps ...func() error) (err error) {
 // progress has a stable order, so that a status made from it does not churn.
 func (r *run) progress() Progress {
 	slices.SortFunc(r.Waiting, func(a, b Wait) int { return a.Compare(b.Ref) })
-	slices.SortFunc(r.Written, manifest.Ref.Compare)
+	slices.SortFunc(r.Repaired, manifest.Ref.Compare)
 	slices.SortFunc(r.Kept, manifest.Ref.Compare)
 	return r.Progress
 }
 
 // Apply carries out as much of plan as is safe now.
 func (a *Applier) Apply(ctx context.Context, plan *Plan) (Progress, error) {
-	r := &run{Applier: a, owner: plan.Owner}
+	r := &run{Applier: a, owner: plan.Owner, repairing: plan.Settled}
 	if err := a.ensureNamespace(ctx, plan); err != nil {
 		return Progress{}, err
 	}

@@ -183,6 +183,19 @@ func selectorChanged(change Change) bool {
 // Writes reports whether the change sends its object to the server.
 func (c Change) Writes() bool { return c.Action != Keep && c.Action != Share && c.Action != Await }
 
+// Pending lists the workloads that are absent, out of date or not ready.
+func (p *Plan) Pending() (waiting []Wait) {
+	for _, change := range p.stage(workloads) {
+		switch {
+		case change.Action != Keep:
+			waiting = append(waiting, Wait{Ref: change.Object.Ref, Reason: "not as it was applied"})
+		case change.Live.Workload.Waiting != "":
+			waiting = append(waiting, Wait{Ref: change.Object.Ref, Reason: change.Live.Workload.Waiting, Workload: change.Live})
+		}
+	}
+	return waiting
+}
+
 // Missing returns the refs that name none of the objects, each once.
 func Missing(refs []manifest.Ref, objects []manifest.Object) []manifest.Ref {
 	seen := make(map[manifest.ID]bool, len(objects))

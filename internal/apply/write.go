@@ -70,12 +70,16 @@ func (r *run) send(ctx context.Context, obj manifest.Object, current *live.Objec
 	if err != nil {
 		return nil, err
 	}
-	if current, err = live.Parse(obj.Ref, applied.JSON); err != nil {
+	written, err := live.Parse(obj.Ref, applied.JSON)
+	if err != nil {
 		return nil, err
 	}
-	r.Reader.Wrote(current)
-	r.note(&r.Written, obj.Ref)
-	return current, nil
+	r.Reader.Wrote(written)
+	// With a new stamp it is olmx that wants a change, for a certificate or a content hash.
+	if r.repairing && (current == nil || current.Stamp == "" || current.Stamp == written.Stamp) {
+		r.note(&r.Repaired, obj.Ref)
+	}
+	return written, nil
 }
 
 // prepareUpdate does what an apply alone cannot.

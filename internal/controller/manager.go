@@ -24,6 +24,8 @@ import (
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/catalog"
 	"olmx.dev/olmx/internal/controller/catalogs"
+	"olmx.dev/olmx/internal/controller/extension"
+	"olmx.dev/olmx/internal/render"
 )
 
 // Run runs the controller until the context ends, or it loses its leadership.
@@ -65,6 +67,13 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		Name:            "catalogs",
 		Server:          &http.Server{Addr: opts.CatalogAddress, Handler: catalogReconciler.Handler(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute},
 		ShutdownTimeout: new(2 * time.Second),
+	})
+	if err != nil {
+		return err
+	}
+
+	err = extension.Setup(mgr, extension.Options{
+		Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: render.CertProvider(opts.CertProvider),
 	})
 	if err != nil {
 		return err

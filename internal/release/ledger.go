@@ -75,14 +75,30 @@ func (l *Ledger) History(ctx context.Context, extension string) ([]*Revision, er
 	return history, nil
 }
 
+// Package returns the package of an extension's newest revision, or "". Unlike the other methods, it may be called
+// while that extension is being written.
+func (l *Ledger) Package(ctx context.Context, extension string) (string, error) {
+	releases, err := l.releases(ctx, extension)
+	if err != nil || len(releases) == 0 {
+		return "", err
+	}
+	release, err := l.readRelease(ctx, releases[len(releases)-1])
+	if release == nil || release.Chart == nil {
+		return "", err
+	}
+	return release.Chart.Name(), nil
+}
+
+// HasBundle reports whether the bundle with this digest is stored. When the ledger cannot be read, it is not.
+func (l *Ledger) HasBundle(ctx context.Context, extension, digest string) bool {
+	entries, _ := l.index.entries(ctx, extension)
+	name := partName(extension, bundleID(digest), 0)
+	return slices.ContainsFunc(entries, func(e entry) bool { return e.secret == name })
+}
+
 // Bundle returns the stored bundle with this digest, or nil.
 func (l *Ledger) Bundle(ctx context.Context, extension, digest string) ([]byte, error) {
-	entries, err := l.index.entries(ctx, extension)
-	id := bundleID(digest)
-	if err != nil || !slices.ContainsFunc(entries, func(e entry) bool { return e.blob == id }) {
-		return nil, err
-	}
-	data, err := l.getBlob(ctx, extension, id)
+	data, err := l.getBlob(ctx, extension, bundleID(digest))
 	if errors.Is(err, errNoBlob) {
 		return nil, nil
 	}

@@ -1,0 +1,148 @@
+// Package extension reconciles ClusterExtensions: the order of the steps, the watches that wake them, and the status.
+package extension
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/rollout"
+	"olmx.dev/olmx/internal/source"
+)
+
+// Finalizer holds an extension until its deletion policy is carried out.
+const Finalizer = "olmx.dev/cleanup"
+
+type reconciler struct {
+	client   client.Client
+	uncached client.Reader
+	events   events.EventRecorder
+	clock    clock.PassiveClock
+	catalogs *catalog.Store
+	backoff  workqueue.TypedRateLimiter[string]
+
+	// These need the controller's queue, and are set when it starts.
+	engine  *rollout.Engine
+	chooser source.Chooser
+	pulls   *pulls
+	waker   *waker
+
+	written lastWrites
+}
+
+// Reconcile takes the next steps for one extension, and never waits: a watch or a timer brings it back.
+func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	ext, err := r.get(ctx, request.Name)
+	if apierrors.IsNotFound(err) {
+		r.forget(request.Name)
+		return ctrl.Result{}, nil
+	}
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+
+	var result outcome
+	switch {
+	case ext.DeletionTimestamp != nil && !controllerutil.ContainsFinalizer(ext, Finalizer):
+		return ctrl.Result{}, nil
+	case ext.DeletionTimestamp != nil:
+		if result = r.remove(ctx, ext); result.removed() {
+			return r.again(ext, r.setFinalizer(ctx, ext, controllerutil.RemoveFinalizer))
+		}
+	case isPaused(ext):
+		result = r.observe(ctx, ext)
+	default:
+		if err := r.setFinalizer(ctx, ext, controllerutil.AddFinalizer); err != nil {
+			return r.again(ext, err)
+		}
+		result = r.sync(ctx, ext)
+	}
+	if ctx.Err() != nil || apierrors.IsConflict(result.err) {
+		// Shutting down, or someone wrote in between. Neither says anything about the extension.
+		return r.again(ext, result.err)
+	}
+	if err := r.report(ctx, ext, result); err != nil {
+		return r.again(ext, err)
+	}
+	return ctrl.Result{RequeueAfter: r.nextLook(ext, result)}, nil
+}
+
+func isPaused(ext *v1.ClusterExtension) bool { return ext.Annotations[v1.AnnotationPaused] == "true" }
+
+// again ends a reconcile early, and keeps the errors that are no news out of the log.
+func (r *reconciler) again(ext *v1.ClusterExtension, err error) (ctrl.Result, error) {
+	if apierrors.IsConflict(err) {
+		return ctrl.Result{RequeueAfter: r.backoff.When(ext.Name)}, nil
+	}
+	return ctrl.Result{}, client.IgnoreNotFound(err)
+}
+
+// get never returns an extension that is older than the controller's own last write to it, or it would write again.
+func (r *reconciler) get(ctx context.Context, name string) (*v1.ClusterExtension, error) {
+	var ext v1.ClusterExtension
+	err := r.client.Get(ctx, client.ObjectKey{Name: name}, &ext)
+	if err == nil && r.written.isAhead(&ext) {
+		ext = v1.ClusterExtension{}
+		err = r.uncached.Get(ctx, client.ObjectKey{Name: name}, &ext)
+	}
+	return &ext, err
+}
+
+func (r *reconciler) setFinalizer(ctx context.Context, ext *v1.ClusterExtension, change func(client.Object, string) bool) error {
+	before := ext.DeepCopy()
+	if !change(ext, Finalizer) {
+		return nil
+	}
+	if err := r.client.Patch(ctx, ext, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
+		return fmt.Errorf("change the finalizer: %w", err)
+	}
+	r.written.note(before)
+	return nil
+}
+
+func (r *reconciler) forget(name string) {
+	r.backoff.Forget(name)
+	r.written.forget(name)
+	r.pulls.forget(name)
+	r.waker.forget(name)
+	forgetMetrics(name)
+}
+
+const (
+	// resync bounds how long a change that no watch reports can go unseen, such as a new node.
+	resync = 30 * time.Minute
+	// settling is how long a wait is taken for normal, before olmx asks the cluster for its cause.
+	settling = 2 * time.Second
+)
+
+// nextLook returns when to reconcile again if no watch fires.
+func (r *reconciler) nextLook(ext *v1.ClusterExtension, result outcome) time.Duration {
+	next := resync
+	if _, retry := classify(result.problem()); retry {
+		next = r.backoff.When(ext.Name)
+	} else {
+		r.backoff.Forget(ext.Name)
+	}
+	if len(result.waiting) > 0 {
+		// Pods, discovery and custom resources are not watched, so look often at first, and then less and less.
+		first := 50 * time.Millisecond
+		if result.waiting[0].Workload != nil {
+			first = settling
+		}
+		next = min(next, max(first, r.clock.Since(result.since)/4), 30*time.Second)
+	}
+	if !result.renewAt.IsZero() {
+		next = min(next, max(time.Second, result.renewAt.Sub(r.clock.Now())))
+	}
+	return next
+}

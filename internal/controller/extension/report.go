@@ -1,0 +1,78 @@
+package extension
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/message"
+)
+
+// maxEventBytes is the API server's limit on an event's note.
+const maxEventBytes = 1024
+
+// report writes the status, if it has changed, and tells of what is new in it.
+func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, result outcome) error {
+	if errors.Is(result.refusal, errPulling) && ext.Status.ObservedGeneration != ext.Generation && r.pulls.isYoung(ext.Name) {
+		return nil // The old observedGeneration says that work is under way, and most pulls end within moments.
+	}
+	before := ext.DeepCopy()
+	ext.Status = statusOf(ext, result, r.clock.Now())
+	recordMetrics(ext, result.expiry)
+	if equality.Semantic.DeepEqual(before.Status, ext.Status) {
+		return nil
+	}
+	if err := r.client.Status().Patch(ctx, ext, client.MergeFrom(before)); err != nil {
+		return fmt.Errorf("write the status: %w", err)
+	}
+	r.written.note(before)
+
+	was, is := meta.FindStatusCondition(before.Status.Conditions, v1.TypeProgressing), meta.FindStatusCondition(ext.Status.Conditions, v1.TypeProgressing)
+	if is == nil {
+		return nil
+	}
+	ctrl.LoggerFrom(ctx).Info("Status changed", "reason", is.Reason, "message", is.Message)
+	switch {
+	case !equality.Semantic.DeepEqual(before.Status.Install, ext.Status.Install):
+		r.waker.wakeUnmet()
+		r.event(ext, corev1.EventTypeNormal, "Installed", fmt.Sprintf("revision %d, %s, is healthy", ext.Status.Install.Revision, ext.Status.Install.Bundle.Name))
+	case is.Reason == v1.ReasonRollingOut, is.Reason == v1.ReasonSucceeded:
+	case was == nil || was.Reason != is.Reason || was.ObservedGeneration != is.ObservedGeneration:
+		r.event(ext, corev1.EventTypeWarning, is.Reason, is.Message)
+	}
+	return nil
+}
+
+func (r *reconciler) reportRepairs(ext *v1.ClusterExtension, repaired []manifest.Ref) {
+	if len(repaired) > 0 {
+		r.waker.repaired(ext.Name)
+		r.event(ext, corev1.EventTypeNormal, "Repaired", "restored:\n"+lines(repaired))
+	}
+}
+
+func (r *reconciler) reportKept(ext *v1.ClusterExtension, kept []manifest.Ref) {
+	if len(kept) > 0 {
+		r.event(ext, corev1.EventTypeNormal, "DataKept", "these have resources, and stay for the next install:\n"+lines(kept))
+	}
+}
+
+func (r *reconciler) event(ext *v1.ClusterExtension, kind, reason, note string) {
+	r.events.Eventf(ext, nil, kind, reason, "Reconcile", "%s", message.Cut(note, maxEventBytes))
+}
+
+func lines(refs []manifest.Ref) string {
+	names := make([]string, len(refs))
+	for i, ref := range refs {
+		names[i] = ref.String()
+	}
+	return strings.Join(names, "\n")
+}

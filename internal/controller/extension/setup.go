@@ -1,0 +1,144 @@
+package extension
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	ctrlsource "sigs.k8s.io/controller-runtime/pkg/source"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/live"
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/render"
+	"olmx.dev/olmx/internal/rollout"
+	"olmx.dev/olmx/internal/source"
+)
+
+// workers is enough to keep an API server busy, since none of them ever waits for a registry or a pod.
+const workers = 8
+
+// Options configure the reconciler.
+type Options struct {
+	// Namespace is the controller's own.
+	Namespace    string
+	Catalogs     *catalog.Store
+	Images       *image.Client
+	CertProvider render.CertProvider
+	// Clock times deadlines and certificates. It defaults to the real one.
+	Clock clock.PassiveClock
+}
+
+// Setup adds the reconciler to a manager.
+func Setup(mgr ctrl.Manager, opts Options) error {
+	cluster, err := kube.New(mgr.GetConfig())
+	if err != nil {
+		return err
+	}
+	if opts.Clock == nil {
+		opts.Clock = clock.RealClock{}
+	}
+	r := &reconciler{
+		client:   client.WithFieldOwner(mgr.GetClient(), kube.FieldManager),
+		uncached: mgr.GetAPIReader(),
+		events:   mgr.GetEventRecorder("olmx"),
+		clock:    opts.Clock,
+		catalogs: opts.Catalogs,
+		backoff:  newBackoff[string](),
+	}
+	start := func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		r.start(ctx, cluster, queue, opts)
+		return nil
+	}
+	return ctrl.NewControllerManagedBy(mgr).
+		For(&v1.ClusterExtension{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: needsReconcile})).
+		WatchesRawSource(ctrlsource.Func(start)).
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: newBackoff[reconcile.Request]()}).
+		Complete(r)
+}
+
+func newBackoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[Key](50*time.Millisecond, 20*time.Second)
+}
+
+// start runs once this replica leads, before the first reconcile.
+func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue workqueue.TypedDelayingInterface[reconcile.Request], opts Options) {
+	r.waker = &waker{ctx: ctx, client: cluster, queue: queue, interests: map[string]*interest{}}
+	r.pulls = newPulls(ctx, opts.Images, r.waker.wake)
+	installed := live.NewWatcher(ctx, cluster, r.waker.objectChanged)
+	r.engine = rollout.New(rollout.Options{
+		Client: cluster, Namespace: opts.Namespace, CertProvider: opts.CertProvider,
+		Reader: installed, Catalogs: opts.Catalogs, Clock: opts.Clock,
+	})
+	r.chooser = source.Chooser{Catalogs: opts.Catalogs, Ledger: r.engine.Ledger}
+
+	opts.Catalogs.OnChange(func(packages []string) { r.catalogChanged(ctx, packages) })
+	go r.watchAPIs(ctx, cluster, installed, manifest.CRD.Group, "customresourcedefinitions")
+	go r.watchAPIs(ctx, cluster, installed, manifest.APIService.Group, "apiservices")
+	go r.watchLedger(ctx, cluster, opts.Namespace)
+}
+
+// needsReconcile leaves out the controller's own writes to the status and the finalizer.
+func needsReconcile(e event.UpdateEvent) bool {
+	return e.ObjectOld.GetGeneration() != e.ObjectNew.GetGeneration() || e.ObjectOld.GetUID() != e.ObjectNew.GetUID() ||
+		!maps.Equal(e.ObjectOld.GetAnnotations(), e.ObjectNew.GetAnnotations()) ||
+		// "kubectl replace" drops the finalizer.
+		!slices.Contains(e.ObjectNew.GetFinalizers(), Finalizer)
+}
+
+func (r *reconciler) catalogChanged(ctx context.Context, packages []string) {
+	var list v1.ClusterExtensionList
+	if err := r.client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+		return // The cache is not running. When it starts, it queues them all.
+	}
+	for _, ext := range list.Items {
+		if filter := ext.Spec.Source.Catalog; filter != nil && (packages == nil || slices.Contains(packages, filter.PackageName)) {
+			r.waker.wake(ext.Name)
+		}
+	}
+	r.waker.wakeUnmet() // Their messages name the packages that would help.
+}
+
+// watchAPIs follows CRDs or APIServices, whose names both end in their group.
+func (r *reconciler) watchAPIs(ctx context.Context, cluster *kube.Client, installed *live.Watcher, group, resource string) {
+	definitions := schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource}
+	live.Watch(ctx, cluster, definitions, "", metav1.ListOptions{}, func(before, after *live.Object) {
+		api := schema.ParseGroupResource(cmp.Or(after, before).Name)
+		if before != nil && (after == nil || before.Generation != after.Generation) {
+			cluster.ForgetAPIs(api.Group)
+		}
+		if after == nil {
+			installed.StopWatching(api)
+		}
+		r.waker.apiChanged(api.Group)
+	})
+}
+
+func (r *reconciler) watchLedger(ctx context.Context, cluster *kube.Client, namespace string) {
+	secrets := corev1.SchemeGroupVersion.WithResource("secrets")
+	live.Watch(ctx, cluster, secrets, namespace, metav1.ListOptions{}, func(before, after *live.Object) {
+		if after != nil {
+			return
+		}
+		if extension, affected := r.engine.SecretDeleted(before.Name); affected {
+			r.waker.wake(extension)
+		}
+	})
+}

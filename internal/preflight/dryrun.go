@@ -1,0 +1,139 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"olmx.dev/olmx/internal/apply"
+	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/render"
+)
+
+// DryRun lets the API server judge a plan's objects. It knows rules that no library does, and they vary with its version.
+type DryRun struct {
+	Applier *apply.Applier
+	// Namespace stands in for an install namespace that does not exist yet.
+	Namespace string
+	Rendered  *render.Result
+	// Unconfigured renders the bundle as its author wrote it, to tell its faults from the config's.
+	Unconfigured func() ([]manifest.Object, error)
+}
+
+// Run tries the workloads, whatever the config has patched, and each update that may meet an immutable field.
+// The config's faults are config.Problems, and the bundle's match apply.ErrBlocked.
+func (d DryRun) Run(ctx context.Context, plan *apply.Plan) (warnings []string, err error) {
+	var (
+		problems config.Problems
+		others   []error
+	)
+	for _, change := range plan.Changes {
+		if !d.worthTrying(change) {
+			continue
+		}
+		said, err := d.try(ctx, change)
+		for _, warning := range said {
+			warnings = append(warnings, change.Object.Ref.String()+": "+warning)
+		}
+		if apply.IsImmutable(err) && change.Live != nil {
+			if err = d.Applier.CheckReplaceable(ctx, change, err); err == nil {
+				_, err = d.tryAsNew(ctx, change.Object)
+			}
+		}
+		if errors.Is(err, apply.ErrBlocked) || !isRefusal(err) {
+			others = append(others, err)
+			continue
+		}
+		found, err := d.blame(ctx, change.Object, err)
+		for _, problem := range found {
+			if !slices.Contains(problems, problem) { // Every container repeats a fault of deploymentConfig.
+				problems = append(problems, problem)
+			}
+		}
+		others = append(others, err)
+	}
+	if len(problems) > 0 {
+		return warnings, problems
+	}
+	return warnings, errors.Join(others...)
+}
+
+func (d DryRun) worthTrying(change apply.Change) bool {
+	obj := change.Object
+	patched := slices.ContainsFunc(d.Rendered.Patched, func(ref manifest.Ref) bool { return ref.Kind == obj.Kind && ref.Name == obj.Name })
+	switch {
+	case !change.Writes():
+		return false
+	case obj.IsWorkload() || patched:
+		return true
+	default:
+		return change.Live != nil && !obj.Is(manifest.CRD, manifest.Role, manifest.ClusterRole, manifest.ServiceAccount)
+	}
+}
+
+func (d DryRun) try(ctx context.Context, change apply.Change) ([]string, error) {
+	opts := kube.ApplyOptions{DryRun: true, MetadataOnly: true}
+	switch {
+	case change.Live == nil:
+	case change.Object.IsWorkload() && (change.Action != apply.Update || change.TurnsToRecreate()):
+		// The update itself would be refused, for a reason that the apply takes out of its way.
+		return d.tryAsNew(ctx, change.Object)
+	default:
+		opts.UID = change.Live.UID
+	}
+	return d.send(ctx, change.Object, opts)
+}
+
+const trialSuffix = "-olmx-try"
+
+func (d DryRun) tryAsNew(ctx context.Context, obj manifest.Object) ([]string, error) {
+	const longest = 63 - len(trialSuffix)
+	obj.Name = strings.TrimRight(obj.Name[:min(len(obj.Name), longest)], ".") + trialSuffix
+	return d.send(ctx, obj, kube.ApplyOptions{DryRun: true, MetadataOnly: true})
+}
+
+func (d DryRun) send(ctx context.Context, obj manifest.Object, opts kube.ApplyOptions) ([]string, error) {
+	applied, err := d.Applier.Client.Apply(ctx, obj, opts)
+	if !apierrors.IsNotFound(err) || obj.Namespace == "" {
+		return applied.Warnings, err
+	}
+	// An apply creates its object, so it is the namespace that is missing.
+	obj.Namespace = d.Namespace
+	if applied, err = d.Applier.Client.Apply(ctx, obj, opts); apierrors.IsConflict(err) && !strings.HasSuffix(obj.Name, trialSuffix) {
+		return d.tryAsNew(ctx, obj)
+	}
+	// The stand-in's Pod Security level says nothing about a namespace that has none yet.
+	return slices.DeleteFunc(applied.Warnings, func(w string) bool { return strings.Contains(w, "PodSecurity") }), err
+}
+
+// blame sorts the server's refusal of obj into the config's problems and the bundle's fault.
+func (d DryRun) blame(ctx context.Context, obj manifest.Object, refusal error) (config.Problems, error) {
+	var problems config.Problems
+	causes := causesOf(refusal, obj)
+	for _, cause := range causes {
+		if path, ok := d.Rendered.ConfigPath(obj.Ref, cause.Field); ok && cause.Field != "" {
+			problems = append(problems, config.Problem{Path: path, Message: "the API server refuses it: " + cause.Message})
+		}
+	}
+	if len(problems) > 0 {
+		return problems, nil
+	}
+
+	// An admission policy names no field, so see whether the bundle alone gets past it.
+	authors, err := d.Unconfigured()
+	if err != nil {
+		return nil, errors.Join(refusal, err)
+	}
+	if i := slices.IndexFunc(authors, func(o manifest.Object) bool { return o.Kind == obj.Kind && o.Name == obj.Name }); i >= 0 {
+		if _, err := d.tryAsNew(ctx, authors[i]); err != nil {
+			return nil, apply.Blocked("the API server refuses the bundle's %s: %s", obj.Ref, describe(causes))
+		}
+	}
+	return config.Problems{{Message: fmt.Sprintf("the API server refuses %s with this config: %s", obj.Ref, describe(causes))}}, nil
+}

@@ -1,0 +1,153 @@
+package harness
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/sandbox"
+)
+
+// Patience bounds every wait. It is no measure of speed: a busy machine must pass too.
+const Patience = 90 * time.Second
+
+// Cluster is a sandbox, with the helpers that tests share.
+type Cluster struct{ *sandbox.Sandbox }
+
+// New starts a cluster that stops with the test.
+func New(t testing.TB, opts sandbox.Options) Cluster { return Cluster{sandbox.New(t, opts)} }
+
+// Main runs a package's tests on one cluster.
+func Main(m *testing.M, cluster *Cluster, opts sandbox.Options) {
+	started, err := sandbox.Start(context.Background(), opts)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	*cluster = Cluster{started}
+	code := m.Run()
+	started.Stop()
+	os.Exit(code)
+}
+
+// Eventually repeats check until none of its assertions fails.
+func Eventually(t testing.TB, check func(t *assert.CollectT)) {
+	t.Helper()
+	require.EventuallyWithT(t, check, Patience, 25*time.Millisecond)
+}
+
+// Push pushes a bundle under a tag of its own, and returns that reference.
+func (c Cluster) Push(t testing.TB, bundle fs.FS) string {
+	t.Helper()
+	ref := c.Registry + "/bundles:" + strings.ToLower(rand.Text())
+	_, err := image.NewClient(image.Options{}).PushBundle(context.Background(), bundle, ref)
+	require.NoError(t, err)
+	return ref
+}
+
+// Get reads an object into obj, and returns it.
+func Get[Object client.Object](t require.TestingT, c Cluster, namespace, name string, obj Object) Object {
+	require.NoError(t, c.Client.Get(context.Background(), client.ObjectKey{Namespace: namespace, Name: name}, obj))
+	return obj
+}
+
+// Exists reports whether an object of obj's kind exists.
+func (c Cluster) Exists(t require.TestingT, namespace, name string, obj client.Object) bool {
+	err := c.Client.Get(context.Background(), client.ObjectKey{Namespace: namespace, Name: name}, obj)
+	if apierrors.IsNotFound(err) {
+		return false
+	}
+	require.NoError(t, err)
+	return true
+}
+
+// Create creates objects, waiting for their APIs to be served.
+func (c Cluster) Create(t testing.TB, objects ...client.Object) {
+	t.Helper()
+	for _, obj := range objects {
+		Eventually(t, func(t *assert.CollectT) { assert.NoError(t, c.Client.Create(context.Background(), obj)) })
+	}
+}
+
+// Object decodes a YAML document.
+func Object(t require.TestingT, text string, args ...any) *unstructured.Unstructured {
+	var obj unstructured.Unstructured
+	require.NoError(t, yaml.Unmarshal(fmt.Appendf(nil, text, args...), &obj))
+	return &obj
+}
+
+// Kubectl runs kubectl as the admin, and returns its output.
+func (c Cluster) Kubectl(t testing.TB, args ...string) string {
+	t.Helper()
+	out, err := exec.Command(c.Sandbox.Kubectl, append([]string{"--kubeconfig", c.Kubeconfig, "--cache-dir", c.Dir}, args...)...).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return string(out)
+}
+
+var olmxBinary = sync.OnceValues(func() (string, error) { return sandbox.Build(context.Background(), "olmx") })
+
+// OLMX runs the CLI as the admin, and returns all that it prints and its exit code.
+func (c Cluster) OLMX(t testing.TB, stdin string, args ...string) (string, int) {
+	t.Helper()
+	binary, err := olmxBinary()
+	require.NoError(t, err)
+	cmd := exec.Command(binary, args...)
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig, "XDG_CACHE_HOME="+c.Dir)
+	cmd.Stdin = strings.NewReader(stdin)
+	out, err := cmd.CombinedOutput()
+	require.NotNil(t, cmd.ProcessState, "%v", err)
+	return string(out), cmd.ProcessState.ExitCode()
+}
+
+// RecordWrites returns a function that lists the controller's writes since this call, apart from its lease's.
+func (c Cluster) RecordWrites(t testing.TB) func() []sandbox.Write {
+	t.Helper()
+	before, err := c.Writes(sandbox.ControllerUser)
+	require.NoError(t, err)
+	return func() []sandbox.Write {
+		all, err := c.Writes(sandbox.ControllerUser)
+		require.NoError(t, err)
+		return slices.DeleteFunc(all[len(before):], func(w sandbox.Write) bool { return w.Resource == "leases" })
+	}
+}
+
+// Throughout calls check over and over until the returned function is called, which fails the test if any call did.
+func Throughout(t testing.TB, check func() error) (stop func()) {
+	done, result := make(chan struct{}), make(chan error, 1)
+	go func() {
+		for {
+			if err := check(); err != nil {
+				result <- err
+				return
+			}
+			select {
+			case <-done:
+				result <- check()
+				return
+			case <-time.After(5 * time.Millisecond):
+			}
+		}
+	}()
+	stop = sync.OnceFunc(func() {
+		close(done)
+		assert.NoError(t, <-result)
+	})
+	t.Cleanup(stop)
+	return stop
+}
