@@ -129,7 +129,9 @@ func (a *Applier) excludes(ctx context.Context, plan *Plan, old *live.Object, ne
 	return true, nil
 }
 
-func (w workload) recreates() bool { return w.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType }
+func (w workload) recreates() bool {
+	return w.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
+}
 
 func (w workload) hostPorts() (ports []int32) {
 	pod := w.Spec.Template.Spec

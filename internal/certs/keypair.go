@@ -90,4 +90,6 @@ func sign(template *x509.Certificate, signer *tls.Certificate) (KeyPair, error) 
 	return KeyPair{Cert: encodeCert(cert), Key: pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})}, nil
 }
 
-func encodeCert(der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}) }
+func encodeCert(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}

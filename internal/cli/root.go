@@ -41,6 +41,9 @@ Exit codes: 0 fine; 1 the input was refused, or diff found a difference;
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	root.AddCommand(
+		newStatusCommand(),
+		newHistoryCommand(),
+		newRollbackCommand(),
 		newResolveCommand(),
 		newSearchCommand(),
 		newVersionsCommand(),

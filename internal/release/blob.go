@@ -27,11 +27,15 @@ const (
 
 var errNoBlob = errors.New("a Secret of the ledger is missing")
 
-func blobID(kind string, identity []byte) string { return fmt.Sprintf("%s-%.10x", kind, sha256.Sum256(identity)) }
+func blobID(kind string, identity []byte) string {
+	return fmt.Sprintf("%s-%.10x", kind, sha256.Sum256(identity))
+}
 
 func blobPrefix(extension, id string) string { return "olmx." + Name(extension) + "." + id }
 
-func partName(extension, id string, part int) string { return blobPrefix(extension, id) + "." + strconv.Itoa(part) }
+func partName(extension, id string, part int) string {
+	return blobPrefix(extension, id) + "." + strconv.Itoa(part)
+}
 
 func compress(data []byte) []byte {
 	var out bytes.Buffer

@@ -96,7 +96,9 @@ func (l *Ledger) Tidy(ctx context.Context, head *Revision) error {
 	if installed := head.Installed(); installed != nil {
 		lastHealthy = installed.Revision
 	}
-	expired := func(e entry) bool { return e.number > 0 && e.number <= head.Number-keptRevisions && e.number != lastHealthy }
+	expired := func(e entry) bool {
+		return e.number > 0 && e.number <= head.Number-keptRevisions && e.number != lastHealthy
+	}
 	needed := map[string]bool{}
 	for _, e := range entries {
 		if e.number == 0 || expired(e) {

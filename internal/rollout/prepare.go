@@ -129,7 +129,7 @@ func (e *Engine) checkPlan(ctx context.Context, ext *v1.ClusterExtension, candid
 		return err
 	}
 	if slices.ContainsFunc(plan.Skipped, func(ref manifest.Ref) bool { return ref.GroupKind().Group == "cert-manager.io" }) &&
-		e.CertProvider == render.CertManager {
+		e.CertProvider == render.CertProviderCertManager {
 		return errors.New("the controller runs with --cert-provider cert-manager, but the cluster does not serve cert-manager.io/v1")
 	}
 	dryRun := preflight.DryRun{

@@ -71,7 +71,9 @@ func TestAnExtensionOutlivesItsCatalogAndItsRegistry(t *testing.T) {
 			ext.Edit(harness.Config(`deploymentConfig: {annotations: {outage: ` + value + `}}`)).Ready()
 			assert.Equal(t, value, ext.Deployment().Annotations["outage"])
 			require.NoError(t, cluster.Client.Delete(ctx, harness.Get(t, cluster, ext.Name, ext.Name, &corev1.ServiceAccount{})))
-			harness.Eventually(t, func(t *assert.CollectT) { assert.True(t, cluster.Exists(t, ext.Name, ext.Name, &corev1.ServiceAccount{})) })
+			harness.Eventually(t, func(t *assert.CollectT) {
+				assert.True(t, cluster.Exists(t, ext.Name, ext.Name, &corev1.ServiceAccount{}))
+			})
 		}
 	}
 	outlive("registry")

@@ -61,14 +61,14 @@ func TestARefusedConfigChangesNothing(t *testing.T) {
 	ext := cluster.Install(t, harness.NewOperator("refuse", "1.0.0"))
 	writes := cluster.RecordWrites(t)
 	for config, phrase := range map[string]string{
-		`deploymentConfig: {selector: {matchLabels: {a: b}}}`:                                                          "deploymentConfig.selector",
-		`deploymentConfig: {tolerations: [{efect: NoSchedule}]}`:                                                       `deploymentConfig.tolerations[0].efect: unknown field; did you mean "effect"?`,
-		`deploymentConfig: {volumeMounts: [{name: nowhere, mountPath: /a}]}`:                                           "deploymentConfig.volumeMounts[0].name",
-		`patches: [{target: {kind: Deployment}, json: [{op: replace, path: /spec/nothing/here, value: 1}]}]`:           "patches[0]",
-		`patches: [{target: {kind: Deployment}, merge: {spec: {replicaz: 2}}}]`:                                        "patches[0]",
-		`patches: [{target: {kind: Deployment}, merge: {spec: {template: {spec: {containers: [{name: manger}]}}}}}]`:   "patches[0]",
-		`patches: [{target: {kind: Deployment}, merge: {spec: {selector: {matchLabels: {a: b}}}}}]`:                    "patches[0]",
-		`patches: [{target: {kind: Deployment}, merge: {spec: {template: {spec: {dnsPolicy: None}}}}}]`:                "dnsConfig",
+		`deploymentConfig: {selector: {matchLabels: {a: b}}}`:                                                         "deploymentConfig.selector",
+		`deploymentConfig: {tolerations: [{efect: NoSchedule}]}`:                                                      `deploymentConfig.tolerations[0].efect: unknown field; did you mean "effect"?`,
+		`deploymentConfig: {volumeMounts: [{name: nowhere, mountPath: /a}]}`:                                          "deploymentConfig.volumeMounts[0].name",
+		`patches: [{target: {kind: Deployment}, json: [{op: replace, path: /spec/nothing/here, value: 1}]}]`:          "patches[0]",
+		`patches: [{target: {kind: Deployment}, merge: {spec: {replicaz: 2}}}]`:                                       "patches[0]",
+		`patches: [{target: {kind: Deployment}, merge: {spec: {template: {spec: {containers: [{name: manger}]}}}}}]`:  "patches[0]",
+		`patches: [{target: {kind: Deployment}, merge: {spec: {selector: {matchLabels: {a: b}}}}}]`:                   "patches[0]",
+		`patches: [{target: {kind: Deployment}, merge: {spec: {template: {spec: {dnsPolicy: None}}}}}]`:               "dnsConfig",
 		`patches: [{target: {kind: Deployment}, merge: {spec: {minReadySeconds: 900, progressDeadlineSeconds: 60}}}]`: "patches[0]",
 	} {
 		refused := ext.Edit(harness.Config(config)).Says(v1.ReasonInvalidConfiguration, phrase)
@@ -111,7 +111,7 @@ spec:
 	ext.Edit(harness.Config(`deploymentConfig: {tolerations: [{operator: Exists}]}`)).Says(v1.ReasonInvalidConfiguration, "no tolerations here")
 
 	// This field is newer than the sandbox's Kubernetes.
-	ext.Edit(harness.Config(`deploymentConfig: {volumes: [{name: id, projected: {sources: [{podCertificate: ` +
+	ext.Edit(harness.Config(`deploymentConfig: {volumes: [{name: id, projected: {sources: [{podCertificate: `+
 		`{signerName: example.com/id, keyType: ED25519, credentialBundlePath: id.pem, userAnnotations: {example.com/a: b}}}]}}]}`)).
 		Says(v1.ReasonInvalidConfiguration, "deploymentConfig.volumes[0].projected.sources[0].podCertificate.userAnnotations", "no such field")
 

@@ -27,9 +27,9 @@ func TestCRDSafetyIsJudgedOnRealResources(t *testing.T) {
 
 	writes := cluster.RecordWrites(t)
 	for properties, phrase := range map[string]string{
-		"size: {type: integer}":                                                             "Widget safety/last: spec.color: would be lost",
-		"size: {type: integer, maximum: 10}, color: {type: string}":                         "Widget safety/last: spec.size",
-		"size: {type: integer}, color: {type: string, enum: [blue]}":                        "Widget safety/last: spec.color",
+		"size: {type: integer}": "Widget safety/last: spec.color: would be lost",
+		"size: {type: integer, maximum: 10}, color: {type: string}":                                  "Widget safety/last: spec.size",
+		"size: {type: integer}, color: {type: string, enum: [blue]}":                                 "Widget safety/last: spec.color",
 		"size: {type: integer, x-kubernetes-validations: [{rule: self < 9}]}, color: {type: string}": "Widget safety/last: spec.size",
 	} {
 		ext.Upgrade(release("2.0.0", properties)).Says(v1.ReasonBlocked, phrase)

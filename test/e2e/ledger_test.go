@@ -114,7 +114,9 @@ func TestALostLedgerIsRebuiltWithoutARestart(t *testing.T) {
 			require.NoError(t, cluster.Client.Delete(ctx, harness.Get(t, cluster, install.DefaultNamespace, name, &corev1.Secret{})))
 		}
 	}
-	admitted := func() error { return cluster.Client.Create(ctx, first.Widget("v1", "a", map[string]any{}), client.DryRunAll) }
+	admitted := func() error {
+		return cluster.Client.Create(ctx, first.Widget("v1", "a", map[string]any{}), client.DryRunAll)
+	}
 	harness.Eventually(t, func(t *assert.CollectT) { assert.NoError(t, admitted()) })
 
 	stop := harness.Throughout(t, admitted)

@@ -89,7 +89,9 @@ func Manifest(name string, edits ...Edit) *v1.ClusterExtension {
 }
 
 // Extension returns the handle of an extension, which need not exist.
-func (c Cluster) Extension(t testing.TB, name string) Extension { return Extension{Name: name, t: t, c: c} }
+func (c Cluster) Extension(t testing.TB, name string) Extension {
+	return Extension{Name: name, t: t, c: c}
+}
 
 // Apply creates an extension.
 func (c Cluster) Apply(t testing.TB, name string, edits ...Edit) Extension {
@@ -107,7 +109,9 @@ func (c Cluster) Install(t testing.TB, o *Operator, edits ...Edit) Extension {
 }
 
 // Get reads the extension.
-func (e Extension) Get() *v1.ClusterExtension { return Get(e.t, e.c, "", e.Name, &v1.ClusterExtension{}) }
+func (e Extension) Get() *v1.ClusterExtension {
+	return Get(e.t, e.c, "", e.Name, &v1.ClusterExtension{})
+}
 
 // Edit changes the extension.
 func (e Extension) Edit(edits ...Edit) Extension {

@@ -109,4 +109,3 @@ func (r *reconciler) advise(ext *v1.ClusterExtension, past rollout.Past, choice 
 	}
 	return said
 }
-

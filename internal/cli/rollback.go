@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/client-go/util/retry"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/release"
+)
+
+func newRollbackCommand() *cobra.Command {
+	var flags engineFlags
+	cmd := &cobra.Command{
+		Use:   "rollback NAME [REVISION]",
+		Short: "Set an extension's spec back to a revision's bundle and config",
+		Long: `Set an extension's spec back to a revision's bundle and config, and pin it there.
+
+Without REVISION, that is the last healthy one, or the one before it if all is well now.
+If Git or a ClusterExtensionSet holds the spec, make the same change there, or it will be undone.`,
+		Example: `  olmx rollback argocd
+  olmx rollback argocd 3 && olmx status argocd --wait`,
+		Args:              arguments("NAME", "[REVISION]"),
+		ValidArgsFunction: flags.completeExtensions,
+	}
+	flags.add(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return retry.RetryOnConflict(retry.DefaultBackoff, func() error { return rollBack(cmd, &flags, args[0], args[1:]) })
+	}
+	return cmd
+}
+
+func rollBack(cmd *cobra.Command, flags *engineFlags, name string, number []string) error {
+	engine, err := flags.engine()
+	if err != nil {
+		return err
+	}
+	ext, err := getExtension(cmd.Context(), engine.Client, name)
+	if err != nil {
+		return err
+	}
+	history, err := engine.Ledger.History(cmd.Context(), name)
+	if err != nil {
+		return err
+	}
+	var target *release.Revision
+	if len(number) > 0 {
+		target, err = numberedRevision(history, number[0])
+	} else {
+		target, err = lastGoodRevision(ext, history)
+	}
+	if err != nil {
+		return err
+	}
+	pinned := pinTo(&ext.Spec, target, history[0])
+	client, err := flags.client(cmd)
+	if err != nil {
+		return err
+	}
+	if err := client.Update(cmd.Context(), ext); err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "%s is going back to revision %d, %s, with its config; %s\n", name, target.Number, target.Bundle.Name, pinned)
+	return nil
+}
+
+func numberedRevision(history []*release.Revision, text string) (*release.Revision, error) {
+	number, err := strconv.Atoi(text)
+	if err != nil {
+		return nil, usagef("REVISION is %q, and must be a number", text)
+	}
+	var kept []string
+	for _, rev := range slices.Backward(history) {
+		if rev.Number == number {
+			return rev, nil
+		}
+		kept = append(kept, strconv.Itoa(rev.Number))
+	}
+	return nil, refuse(fmt.Errorf("there is no revision %d; the ledger has: %s", number, strings.Join(kept, ", ")))
+}
+
+func lastGoodRevision(ext *v1.ClusterExtension, history []*release.Revision) (*release.Revision, error) {
+	// After a refusal the spec has moved on while the head has not, so the head is what to go back to.
+	refused := slices.Contains([]string{v1.ReasonInvalidConfiguration, v1.ReasonBlocked, v1.ReasonRetrying}, summarise(ext).Reason)
+	for i, rev := range history {
+		if rev.WasHealthy() && (i > 0 || refused) {
+			return rev, nil
+		}
+	}
+	return nil, refuse(fmt.Errorf("%s has no earlier revision that was healthy", ext.Name))
+}
+
+// pinTo changes spec, and says what now holds it.
+func pinTo(spec *v1.ClusterExtensionSpec, target, head *release.Revision) string {
+	spec.Config = nil
+	if len(target.Config) > 0 {
+		spec.Config = &v1.ClusterExtensionConfig{ConfigType: v1.ClusterExtensionConfigTypeInline, Inline: &apiextensionsv1.JSON{Raw: target.Config}}
+	}
+	version, _, _ := strings.Cut(target.Bundle.Version, "+")
+	// No range tells two releases of one version apart.
+	sameVersion, _ := catalog.InRange(version, head.Bundle.Version)
+	if filter := spec.Source.Catalog; filter != nil && (!sameVersion || target.Bundle.Digest == head.Bundle.Digest) {
+		filter.Version, filter.Channels = version, target.Channels
+		return "spec.source.catalog.version is now " + version
+	}
+	spec.Source = v1.SourceConfig{SourceType: v1.SourceTypeImage, Image: &v1.ImageSource{Ref: target.Bundle.Pinned}}
+	return "spec.source.image.ref is now " + target.Bundle.Pinned
+}

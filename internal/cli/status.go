@@ -1,0 +1,214 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/rollout"
+)
+
+type extensionStatus struct {
+	Name             string         `json:"name"`
+	Namespace        string         `json:"namespace"`
+	Version          string         `json:"version,omitempty"`
+	Revision         int64          `json:"revision,omitempty"`
+	Ready            bool           `json:"ready"`
+	Stalled          bool           `json:"stalled"`
+	Reason           string         `json:"reason"`
+	Message          string         `json:"message"`
+	UpgradeAvailable string         `json:"upgradeAvailable,omitempty"`
+	Warnings         []string       `json:"warnings,omitempty"`
+	Objects          []objectStatus `json:"objects,omitempty"`
+}
+
+type objectStatus struct {
+	manifest.Ref
+	State string `json:"state"`
+}
+
+func newStatusCommand() *cobra.Command {
+	var (
+		flags   engineFlags
+		follow  bool
+		timeout time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "status [NAME]",
+		Short: "Show all extensions, or one with its objects",
+		Example: `  olmx status
+  olmx status argocd --wait --timeout 5m`,
+		Args:              arguments("[NAME]"),
+		ValidArgsFunction: flags.completeExtensions,
+	}
+	flags.add(cmd)
+	output := outputFlag(cmd, "table", "json")
+	cmd.Flags().BoolVar(&follow, "wait", false, "follow the rollout until it is ready (exit code 0) or stalled (1)")
+	cmd.Flags().DurationVar(&timeout, "timeout", 15*time.Minute, "how long --wait waits")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		engine, err := flags.engine()
+		if err != nil {
+			return err
+		}
+		statuses, err := readStatuses(cmd.Context(), engine.Client, args)
+		if err == nil && follow {
+			statuses, err = followStatuses(cmd, engine.Client, args, timeout)
+		}
+		if err != nil {
+			return err
+		}
+		if len(args) == 0 {
+			err = printStatuses(cmd.OutOrStdout(), statuses, *output)
+		} else {
+			err = printStatus(cmd, engine, statuses[0], *output)
+		}
+		if err == nil && follow && slices.ContainsFunc(statuses, func(s extensionStatus) bool { return s.Stalled }) {
+			return errReported
+		}
+		return err
+	}
+	return cmd
+}
+
+func readStatuses(ctx context.Context, client *kube.Client, names []string) ([]extensionStatus, error) {
+	if len(names) > 0 {
+		ext, err := getExtension(ctx, client, names[0])
+		if err != nil {
+			return nil, err
+		}
+		return []extensionStatus{summarise(ext)}, nil
+	}
+	all, err := listExtensions(ctx, client)
+	statuses := make([]extensionStatus, len(all))
+	for i, ext := range all {
+		statuses[i] = summarise(ext)
+	}
+	return statuses, err
+}
+
+func summarise(ext *v1.ClusterExtension) extensionStatus {
+	s := extensionStatus{
+		Name: ext.Name, Namespace: ext.Spec.Namespace, UpgradeAvailable: ext.Status.UpgradeAvailable, Warnings: ext.Status.Warnings,
+		Reason: "Pending", Message: "the controller has not answered this spec yet",
+	}
+	if installed := ext.Status.Install; installed != nil {
+		s.Version, s.Revision = installed.Bundle.Version, installed.Revision
+	}
+	conditions := ext.Status.Conditions
+	if progressing := meta.FindStatusCondition(conditions, v1.TypeProgressing); progressing != nil && ext.Status.ObservedGeneration == ext.Generation {
+		s.Reason, s.Message = progressing.Reason, progressing.Message
+		s.Ready, s.Stalled = meta.IsStatusConditionTrue(conditions, v1.TypeReady), meta.IsStatusConditionTrue(conditions, v1.TypeStalled)
+	}
+	return s
+}
+
+// followStatuses tells of each change, until every extension is ready or stalled.
+func followStatuses(cmd *cobra.Command, client *kube.Client, names []string, timeout time.Duration) (statuses []extensionStatus, _ error) {
+	told := map[string]string{}
+	err := wait.PollUntilContextTimeout(cmd.Context(), 250*time.Millisecond, timeout, true, func(ctx context.Context) (done bool, err error) {
+		if statuses, err = readStatuses(ctx, client, names); err != nil {
+			return false, err
+		}
+		done = true
+		for _, s := range statuses {
+			if s.Ready || s.Stalled {
+				continue
+			}
+			if done = false; told[s.Name] != s.Message {
+				told[s.Name] = s.Message
+				fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", s.Name, indent(s.Message, "  "))
+			}
+		}
+		return done, nil
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("not ready after %s", timeout)
+	}
+	return statuses, err
+}
+
+func printStatuses(w io.Writer, statuses []extensionStatus, format string) error {
+	if format == "json" {
+		return printJSON(w, statuses)
+	}
+	var rows [][]string
+	for _, s := range statuses {
+		rows = append(rows, []string{
+			s.Name, s.Namespace, cmp.Or(s.Version, "-"), fmt.Sprint(s.Ready), s.Reason, cmp.Or(s.UpgradeAvailable, "-"), fmt.Sprint(len(s.Warnings)),
+		})
+	}
+	return printTable(w, []string{"NAME", "NAMESPACE", "VERSION", "READY", "REASON", "UPGRADE", "WARNINGS"}, rows)
+}
+
+func printStatus(cmd *cobra.Command, engine *rollout.Engine, s extensionStatus, format string) (err error) {
+	if s.Objects, err = readObjects(cmd.Context(), engine, s.Name); err != nil {
+		printWarnings(cmd, "the objects cannot be listed: "+err.Error()) // Not everyone may read the ledger.
+	}
+	w := cmd.OutOrStdout()
+	if format == "json" {
+		return printJSON(w, s)
+	}
+	field := func(name, value string) {
+		if value != "" {
+			fmt.Fprintf(w, "%-11s%s\n", name+":", indent(value, strings.Repeat(" ", 11)))
+		}
+	}
+	field("Name", s.Name)
+	field("Namespace", s.Namespace)
+	if s.Version != "" {
+		field("Installed", fmt.Sprintf("%s (revision %d)", s.Version, s.Revision))
+	}
+	field("Upgrade", s.UpgradeAvailable)
+	field("Ready", fmt.Sprint(s.Ready))
+	field("Progress", s.Reason+": "+s.Message)
+	field("Warnings", strings.Join(s.Warnings, "\n"))
+	if len(s.Objects) == 0 {
+		return nil
+	}
+	var rows [][]string
+	for _, obj := range s.Objects {
+		rows = append(rows, []string{obj.Kind, cmp.Or(obj.Namespace, "-"), obj.Name, obj.State})
+	}
+	fmt.Fprintln(w)
+	return printTable(w, []string{"KIND", "NAMESPACE", "NAME", "STATE"}, rows)
+}
+
+func readObjects(ctx context.Context, engine *rollout.Engine, name string) (objects []objectStatus, _ error) {
+	head, err := engine.Ledger.Head(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	for _, ref := range slices.SortedFunc(slices.Values(head.Inventory()), manifest.Ref.Compare) {
+		obj, err := engine.Reader.Get(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		state := "present"
+		switch {
+		case obj == nil:
+			state = "absent"
+		case obj.Deleting:
+			state = "being deleted"
+		case slices.Contains(head.Stale, ref):
+			state = "from an earlier revision"
+		case obj.Workload != nil:
+			state = cmp.Or(obj.Workload.Waiting, "ready")
+		}
+		objects = append(objects, objectStatus{Ref: ref, State: state})
+	}
+	return objects, nil
+}
+
+func indent(text, prefix string) string { return strings.ReplaceAll(text, "\n", "\n"+prefix) }
