@@ -27,6 +27,9 @@ done
 bin/tools/controller-gen crd paths=./api/... output:crd:dir="$fresh/api/crds"
 compare api/crds '*.yaml' "make generate"
 
+go run ./cmd/olmx catalog build catalogs/bundles --repository registry.example.com/operators --out "$fresh/catalogs/catalog" >/dev/null
+compare catalogs/catalog '*' "make generate"
+
 go run ./hack/schemagen -out "$fresh/schema"
 compare schema '*.json' "make update-schema"
 

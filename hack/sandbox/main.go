@@ -19,7 +19,7 @@ import (
 
 func main() {
 	var opts sandbox.Options
-	flag.StringVar(&opts.Dir, "dir", "", "where to write kubeconfig, registry, controller.pid and the logs (default: a temporary directory)")
+	flag.StringVar(&opts.Dir, "dir", "", "where to write kubeconfig, kubectl, registry, controller.pid and the logs (default: a temporary directory)")
 	flag.BoolVar(&opts.NoController, "no-controller", false, "leave olmx out")
 	flag.StringVar(&opts.ControllerBinary, "controller", defaultController(), "the controller to run")
 	flag.Usage = func() {

@@ -53,6 +53,8 @@ Exit codes: 0 fine; 1 the input was refused, or diff found a difference;
 		newVersionsCommand(),
 		newBundleCommand(),
 		newCatalogCommand(),
+		newInstallCommand(),
+		newUninstallCommand(),
 		newVersionCommand(),
 	)
 	return root

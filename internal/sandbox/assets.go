@@ -74,7 +74,7 @@ func installWithEnvtest(ctx context.Context, prefix string) (string, error) {
 	return output(exec.CommandContext(ctx, command[0], command[1:]...))
 }
 
-// Build compiles one of the project's commands, such as "olmx", into its bin directory, and returns the binary's path.
+// Build compiles a command of cmd or hack, such as "olmx", into the project's bin directory, and returns the binary's path.
 // The working directory must be inside the project.
 func Build(ctx context.Context, command string) (string, error) {
 	goMod, err := output(exec.CommandContext(ctx, "go", "env", "GOMOD"))
@@ -91,7 +91,11 @@ func Build(ctx context.Context, command string) (string, error) {
 		return "", err
 	}
 	defer unlock()
-	_, err = output(exec.CommandContext(ctx, "go", "-C", root, "build", "-o", binary, "./cmd/"+command))
+	source := "./cmd/" + command
+	if !exists(filepath.Join(root, source)) {
+		source = "./hack/" + command
+	}
+	_, err = output(exec.CommandContext(ctx, "go", "-C", root, "build", "-o", binary, source))
 	return binary, err
 }
 

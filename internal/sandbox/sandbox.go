@@ -11,12 +11,14 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
@@ -43,7 +45,7 @@ type Options struct {
 
 // Sandbox is a running cluster.
 type Sandbox struct {
-	// Dir holds the files "kubeconfig", "registry" and "controller.pid", and a log for each process.
+	// Dir holds the files "kubeconfig", "kubectl", "registry" and "controller.pid", and a log for each process.
 	Dir string
 	// Kubeconfig is the path of a cluster admin's kubeconfig.
 	Kubeconfig string
@@ -88,7 +90,11 @@ func (s *Sandbox) start(ctx context.Context) (err error) {
 	if s.assets, err = findAssets(ctx); err != nil {
 		return err
 	}
-	s.Kubectl = filepath.Join(s.assets, "kubectl")
+	s.Kubectl = s.path("kubectl")
+	_ = os.Remove(s.Kubectl) // From an earlier run.
+	if err := os.Symlink(filepath.Join(s.assets, "kubectl"), s.Kubectl); err != nil {
+		return err
+	}
 	if err := s.startRegistry(); err != nil {
 		return err
 	}
@@ -156,7 +162,30 @@ func (s *Sandbox) InstallOLMX(ctx context.Context) error {
 	objects = slices.DeleteFunc(objects, func(obj manifest.Object) bool {
 		return obj.Is(manifest.Deployment, manifest.DisruptionBudget)
 	})
-	return install.Apply(ctx, s.Client, objects)
+	if err := install.Apply(ctx, s.Client, objects); err != nil {
+		return err
+	}
+	for _, obj := range objects {
+		if obj.Is(manifest.CRD) {
+			if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return s.backdate(ctx, obj.Name) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// backdate spares tests and benchmarks the two seconds for which the API server holds back each create of a kind
+// whose CRD was established in the last five.
+func (s *Sandbox) backdate(ctx context.Context, name string) error {
+	var crd apiextensionsv1.CustomResourceDefinition
+	if err := s.Client.Get(ctx, client.ObjectKey{Name: name}, &crd); err != nil {
+		return err
+	}
+	for i := range crd.Status.Conditions {
+		crd.Status.Conditions[i].LastTransitionTime.Time = time.Now().Add(-time.Minute)
+	}
+	return s.Client.Status().Update(ctx, &crd)
 }
 
 func (s *Sandbox) onStop(cleanup func()) {

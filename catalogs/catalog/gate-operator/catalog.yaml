@@ -1,0 +1,31 @@
+---
+defaultChannel: stable
+description: Gate Operator
+name: gate-operator
+schema: olm.package
+---
+entries:
+- name: gate-operator.v1.0.0
+name: stable
+package: gate-operator
+schema: olm.channel
+---
+image: registry.example.com/operators/gate-operator:1.0.0
+name: gate-operator.v1.0.0
+package: gate-operator
+properties:
+- type: olm.package
+  value:
+    packageName: gate-operator
+    version: 1.0.0
+- type: olm.gvk
+  value:
+    group: gate.example.com
+    kind: Gate
+    version: v1alpha1
+- type: olm.gvk
+  value:
+    group: gate.example.com
+    kind: Gate
+    version: v1
+schema: olm.bundle

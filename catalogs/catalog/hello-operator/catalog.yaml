@@ -1,0 +1,68 @@
+---
+defaultChannel: stable
+description: Hello Operator
+name: hello-operator
+schema: olm.package
+---
+entries:
+- name: hello-operator.v1.0.0
+- name: hello-operator.v1.1.0
+  replaces: hello-operator.v1.0.0
+- name: hello-operator.v2.0.0
+  replaces: hello-operator.v1.1.0
+name: fast
+package: hello-operator
+schema: olm.channel
+---
+entries:
+- name: hello-operator.v1.0.0
+- name: hello-operator.v1.1.0
+  replaces: hello-operator.v1.0.0
+name: stable
+package: hello-operator
+schema: olm.channel
+---
+image: registry.example.com/operators/hello-operator:1.0.0
+name: hello-operator.v1.0.0
+package: hello-operator
+properties:
+- type: olm.package
+  value:
+    packageName: hello-operator
+    version: 1.0.0
+- type: olm.gvk
+  value:
+    group: hello.example.com
+    kind: Greeting
+    version: v1
+schema: olm.bundle
+---
+image: registry.example.com/operators/hello-operator:1.1.0
+name: hello-operator.v1.1.0
+package: hello-operator
+properties:
+- type: olm.package
+  value:
+    packageName: hello-operator
+    version: 1.1.0
+- type: olm.gvk
+  value:
+    group: hello.example.com
+    kind: Greeting
+    version: v1
+schema: olm.bundle
+---
+image: registry.example.com/operators/hello-operator:2.0.0
+name: hello-operator.v2.0.0
+package: hello-operator
+properties:
+- type: olm.package
+  value:
+    packageName: hello-operator
+    version: 2.0.0
+- type: olm.gvk
+  value:
+    group: hello.example.com
+    kind: Greeting
+    version: v1
+schema: olm.bundle

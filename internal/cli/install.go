@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/install"
+)
+
+// installFlags are those that install and uninstall share.
+type installFlags struct {
+	cluster clusterFlags
+	options install.Options
+	timeout time.Duration
+}
+
+func (f *installFlags) add(cmd *cobra.Command) {
+	f.cluster.add(cmd)
+	cmd.Flags().StringVarP(&f.options.Namespace, "namespace", "n", install.DefaultNamespace, "the controller's namespace")
+	cmd.Flags().DurationVar(&f.timeout, "timeout", 5*time.Minute, "how long to wait")
+}
+
+func (f *installFlags) run(cmd *cobra.Command, work func(context.Context, *install.Installer) error) error {
+	cluster, err := f.cluster.client(cmd)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), f.timeout)
+	defer cancel()
+	err = work(ctx, &install.Installer{Client: cluster, Options: f.options, Report: func(format string, args ...any) {
+		fmt.Fprintf(cmd.ErrOrStderr(), format+"\n", args...)
+	}})
+	if errors.Is(err, install.ErrForeign) {
+		return refuse(err)
+	}
+	return err
+}
+
+func newInstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "install --image REF",
+		Short: "Install olmx on a cluster, or upgrade it",
+		Long: `Install olmx on a cluster, or upgrade it. "make image" builds the image.
+
+The flags are the whole of the installation: give them all again to upgrade.`,
+		Example: `  olmx install --image registry.example.com/olmx:v1
+  olmx install --image registry.example.com/olmx:v1 --env HTTPS_PROXY=http://proxy.example.com:3128
+  olmx install --image registry.example.com/olmx:v1 --export > olmx.yaml`,
+		Args: arguments(),
+	}
+	var flags installFlags
+	flags.add(cmd)
+	opts := &flags.options
+	cmd.Flags().StringVar(&opts.Image, "image", "", "the controller's image")
+	cmd.Flags().Int32Var(&opts.Replicas, "replicas", 2, "the number of controller pods")
+	cmd.Flags().StringSliceVar(&opts.ImagePullSecrets, "image-pull-secret", nil, "a `Secret` for pulling the controller's image; repeatable")
+	cmd.Flags().StringArrayVar(&opts.Args, "controller-arg", nil, "a further `flag` for the controller, such as --log-level=debug; repeatable")
+	env := cmd.Flags().StringArray("env", nil, "`NAME=VALUE` for the controller's environment; repeatable")
+	addRouteFlags(cmd)
+	certProvider := choiceFlag(cmd, "cert-provider", "", "who issues the certificates of operators' webhooks", "olmx", "cert-manager")
+	export := cmd.Flags().Bool("export", false, "print the manifests, and touch no cluster")
+	output := outputFlag(cmd, "yaml", "json")
+	force := cmd.Flags().Bool("force", false, "replace another installer's ClusterExtension and ClusterCatalog CRDs")
+	wait := cmd.Flags().Bool("wait", true, "wait until the controller is ready")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := completeInstallOptions(cmd, opts, *env, *certProvider); err != nil {
+			return err
+		}
+		if *export {
+			objects, err := install.Manifests(*opts)
+			if err != nil {
+				return err
+			}
+			return printObjects(cmd.OutOrStdout(), *output, objects)
+		}
+		return flags.run(cmd, func(ctx context.Context, installer *install.Installer) error {
+			if err := installer.Install(ctx, *force); errors.Is(err, install.ErrForeign) {
+				return fmt.Errorf("%w\nnothing was changed; to replace it, stop its controller and use --force", err)
+			} else if err != nil {
+				return err
+			}
+			if *wait {
+				if err := installer.AwaitRollout(ctx); err != nil {
+					return err
+				}
+			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "olmx is installed in %s, from %s\n", opts.Namespace, opts.Image)
+			return err
+		})
+	}
+	return cmd
+}
+
+// completeInstallOptions checks the flags, and turns those that are for the controller into its arguments.
+func completeInstallOptions(cmd *cobra.Command, opts *install.Options, env []string, certProvider string) error {
+	if opts.Image == "" {
+		return usagef("--image is required")
+	}
+	if err := image.CheckReference(opts.Image); err != nil {
+		return usagef("--image: %v", err)
+	}
+	if problems := validation.IsDNS1123Label(opts.Namespace); len(problems) > 0 {
+		return usagef("--namespace: %s", problems[0])
+	}
+	if opts.Replicas < 1 {
+		return usagef("--replicas must be at least 1")
+	}
+	for _, text := range env {
+		name, value, ok := strings.Cut(text, "=")
+		if !ok || name == "" {
+			return usagef("--env %q: write NAME=VALUE", text)
+		}
+		opts.Env = append(opts.Env, corev1.EnvVar{Name: name, Value: value})
+	}
+
+	mirrors, _ := cmd.Flags().GetStringArray(mirrorFlag)
+	if _, err := image.ParseMirrors(mirrors); err != nil {
+		return usageError{err}
+	}
+	for _, mirror := range mirrors {
+		opts.Args = append(opts.Args, "--"+mirrorFlag+"="+mirror)
+	}
+	insecure, _ := cmd.Flags().GetStringSlice(insecureFlag)
+	for _, host := range insecure {
+		opts.Args = append(opts.Args, "--"+insecureFlag+"="+host)
+	}
+	if cmd.Flags().Changed("cert-provider") {
+		opts.Args = append(opts.Args, "--cert-provider="+certProvider)
+	}
+	return nil
+}
+
+func newUninstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Remove olmx from a cluster, and leave the operators running",
+		Long: `Remove olmx from a cluster, with its ClusterExtensions, ClusterCatalogs and sets.
+
+The operators keep running, and their data stays, whatever their deletionPolicy.
+The controller's namespace stays too, with the ledger and the keys. After a new
+install, the same ClusterExtensions pick the operators up again.`,
+		Example: "  kubectl get clusterextensions,clustercatalogs -o yaml > extensions.yaml\n  olmx uninstall",
+		Args:    arguments(),
+	}
+	var flags installFlags
+	flags.add(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return flags.run(cmd, func(ctx context.Context, installer *install.Installer) error {
+			if err := installer.Uninstall(ctx); err != nil {
+				return err
+			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "olmx is removed; the operators and the namespace %s stay\n", flags.options.Namespace)
+			return err
+		})
+	}
+	return cmd
+}
