@@ -13,6 +13,9 @@ help: ## List the targets.
 build: ## Build bin/olmx, bin/olmx-controller and bin/sandbox.
 	go build -o bin/ ./cmd/... ./hack/sandbox
 
+demo: build ## Install, configure and upgrade a sample operator on the sandbox.
+	@hack/demo/demo.sh
+
 test: ## Run every test, end-to-end ones included.
 	go test -count=1 -timeout 15m ./...
 
@@ -23,8 +26,10 @@ lint: $(GOLANGCI_LINT) ## Run go vet and the linters.
 fuzz: ## Run every fuzz target for $FUZZTIME.
 	hack/fuzz.sh $(FUZZTIME)
 
-generate: $(CONTROLLER_GEN) ## Write the CRDs and the deep copies.
+generate: $(CONTROLLER_GEN) ## Write the CRDs, the deep copies and the sample catalog.
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=api/crds
+	rm -rf catalogs/catalog
+	go run ./cmd/olmx catalog build catalogs/bundles --repository registry.example.com/operators --out catalogs/catalog
 
 update-schema: ## Write the OpenAPI snapshots and the config schema.
 	go run ./hack/schemagen
