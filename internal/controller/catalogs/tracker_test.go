@@ -1,0 +1,65 @@
+package catalogs
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/catalog"
+)
+
+// The shortest poll is a minute, so the schedule is tested on a clock of its own.
+func TestPolling(t *testing.T) {
+	const tag = "example.com/catalog:latest"
+	c := &v1.ClusterCatalog{
+		ObjectMeta: metav1.ObjectMeta{Generation: 1},
+		Spec:       v1.ClusterCatalogSpec{Source: v1.CatalogSource{Image: &v1.CatalogImageSource{Ref: tag, PollIntervalMinutes: new(5)}}},
+	}
+	now := time.Now()
+	// after lets time pass, checks which image is then loaded, if any, and gives that load its outcome.
+	after := func(replica *tracker, leader bool, wait time.Duration, want, digest string, err error) {
+		t.Helper()
+		now = now.Add(wait)
+		replica.job = replica.next(c, leader, now)
+		if want == "" {
+			require.Nil(t, replica.job)
+			return
+		}
+		require.NotNil(t, replica.job)
+		require.Equal(t, want, replica.job.ref)
+		replica.finish(&content{ref: digest, index: &catalog.Index{}}, err, now)
+		if leader {
+			c.Status = replica.status(c, "")
+		}
+	}
+	first, second := &tracker{}, &tracker{}
+
+	after(second, false, 0, "", "", nil)
+	after(first, true, 0, tag, "one", nil)
+	after(second, false, 0, "one", "one", nil)
+	after(first, true, 4*time.Minute, "", "", nil)
+
+	after(first, true, time.Minute, tag, "", errors.New("down"))
+	assert.Equal(t, "one", publishedRef(c), "a failed poll keeps the content")
+	after(first, true, 0, "", "", nil)
+	after(first, true, firstRetry, tag, "two", nil)
+	assert.Equal(t, "two", publishedRef(c))
+
+	// A new leader catches up with the status, and then takes up the polling.
+	after(second, true, time.Hour, "two", "two", nil)
+	after(second, true, 0, tag, "two", nil)
+	after(second, true, 5*time.Minute, tag, "three", nil)
+	assert.Equal(t, "three", publishedRef(c))
+}
+
+func TestALongMessageSaysHowMuchIsLeftOut(t *testing.T) {
+	got := bounded(strings.Repeat(strings.Repeat("x", 999)+"\n", 99) + "last")
+	assert.LessOrEqual(t, len(got), v1.MaxMessageBytes)
+	assert.True(t, strings.HasSuffix(got, "x\n(cut short: 68 more problems)"), got[len(got)-40:])
+}

@@ -1,0 +1,68 @@
+// Package uninstall takes olmx off a cluster under a running operator, and puts it back.
+package uninstall
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/test/harness"
+)
+
+func TestOperatorsOutliveOLMX(t *testing.T) {
+	cluster := harness.New(t, sandbox.Options{})
+	olmx := func(t *testing.T, args ...string) string {
+		out, code := cluster.OLMX(t, "", args...)
+		require.Zero(t, code, out)
+		return out
+	}
+	const image = "--image=example.com/olmx:1"
+	exported := filepath.Join(t.TempDir(), "olmx.yaml")
+	require.NoError(t, os.WriteFile(exported, []byte(olmx(t, "install", image, "--export")), 0o644))
+
+	// The policy that would do the most harm, were it heeded.
+	operator := harness.NewOperator("survivor", "1.0.0")
+	spec := []harness.Edit{cluster.Bundle(t, operator.FS()), harness.Policy(v1.DeletionPolicyDelete)}
+	extension := cluster.Apply(t, operator.Name, spec...)
+	extension.Ready()
+	widget := operator.Widget("v1", "precious", nil)
+	cluster.Create(t, widget)
+	pods := extension.Pods()
+	require.NotEmpty(t, pods)
+
+	assertWhole := func(t *testing.T) {
+		assert.Equal(t, pods, cluster.Extension(t, operator.Name).Pods())
+		kept := harness.Get(t, cluster, operator.Name, "precious", operator.Widget("v1", "precious", nil))
+		assert.Equal(t, widget.GetUID(), kept.GetUID())
+		assert.Nil(t, kept.GetDeletionTimestamp())
+	}
+	reinstall := func(t *testing.T) {
+		cluster.Controller.Crash()
+		olmx(t, "install", image)
+		require.NoError(t, cluster.Controller.Start(t.Context()))
+		cluster.Apply(t, operator.Name, spec...).Ready()
+		assertWhole(t)
+	}
+
+	require.True(t, t.Run("olmx uninstall", func(t *testing.T) {
+		assert.NotContains(t, olmx(t, "uninstall"), "without the controller")
+		assert.False(t, cluster.Exists(t, "", v1.ClusterExtensionCRD, &apiextensionsv1.CustomResourceDefinition{}))
+		assert.Empty(t, manifest.Owner(harness.Get(t, cluster, operator.Name, operator.Name, &appsv1.Deployment{}).Labels))
+		assertWhole(t)
+		reinstall(t)
+	}))
+
+	t.Run("kubectl delete of the exported manifests, with the ledger", func(t *testing.T) {
+		cluster.Kubectl(t, "delete", "--filename", exported, "--wait=false")
+		assertWhole(t)
+		reinstall(t)
+	})
+}
