@@ -43,7 +43,9 @@ func (c cursor) nodeVolume(v *corev1.VolumeSource) {
 			}
 			return validation.IsDNS1123Subdomain(strings.ToLower(name))
 		}})
-		c.at("csi", "nodePublishSecretRef").secretRef(s.NodePublishSecretRef)
+		if ref := s.NodePublishSecretRef; ref != nil {
+			c.at("csi", "nodePublishSecretRef", "name").requiredValid(ref.Name, objectName)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -39,10 +40,18 @@ func trimStruct(value reflect.Value, tree map[string]any) {
 		switch {
 		case name == "" && field.Anonymous:
 			trim(inner, tree)
-		case tree[name] == nil, inner.Kind() == reflect.Struct && strings.Contains(options, "omitempty") && inner.IsZero():
+		case tree[name] == nil, inner.Kind() == reflect.Struct && strings.Contains(options, "omitempty") && isUnset(inner):
 			delete(tree, name)
 		default:
 			trim(inner, tree[name])
 		}
 	}
+}
+
+// isUnset also knows a zero Quantity that has been through JSON, and so is no longer Go's zero value.
+func isUnset(value reflect.Value) bool {
+	if quantity, ok := reflect.TypeAssert[resource.Quantity](value); ok {
+		return quantity.IsZero()
+	}
+	return value.IsZero()
 }
