@@ -17,7 +17,8 @@ type invalidError struct{ error }
 
 func (invalidError) Is(target error) bool { return target == ErrInvalid }
 
-// Load reads a catalog once, and writes each of its entries to all, if that is not nil, as a line of JSON.
+// Load reads a catalog once, and writes each of its entries to all as a line of JSON. When all is nil, what resolution
+// does not need may go unread, and so unchecked.
 //
 // A broken package or file is listed in the index's Problems and spares the others. Load refuses only a catalog that
 // is over a limit or has nothing usable.
@@ -64,6 +65,10 @@ func parse(d document) parsed {
 func load(ctx context.Context, all io.Writer, documents func(context.Context, func(document)) error) (*Index, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	read := parse
+	if all == nil {
+		read = skim
+	}
 	results := make(chan chan parsed, 2*min(runtime.GOMAXPROCS(0), 4))
 	go func() {
 		defer close(results)
@@ -71,7 +76,7 @@ func load(ctx context.Context, all io.Writer, documents func(context.Context, fu
 			if ctx.Err() == nil {
 				result := make(chan parsed, 1)
 				results <- result
-				go func() { result <- parse(d) }()
+				go func() { result <- read(d) }()
 			}
 		})
 		if err != nil {

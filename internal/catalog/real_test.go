@@ -49,6 +49,7 @@ func TestRealCatalog(t *testing.T) {
 				_, err = walk(t, store, Request{Package: p.Name}, b)
 				require.NoError(t, err, b.Name)
 				if walks++; end.Name != head.Name {
+					t.Logf("in channel %s, %s leads only to %s, not to %s", channel.Name, b.Name, end.Name, head.Name)
 					continue
 				}
 				toTheHead++
@@ -62,6 +63,26 @@ func TestRealCatalog(t *testing.T) {
 	}
 	require.NotZero(t, toTheHead)
 	t.Logf("%d walks, of which %d end at the channel's highest version", walks, toTheHead)
+}
+
+func TestSkimmingGivesTheSameEntries(t *testing.T) {
+	anchored := "schema: olm.bundle\nproperties:\n- type: olm.csv.metadata\n  value: {version: &v 1.0.0}\n- type: olm.package\n  value: {version: *v}\n"
+	var whole, skimmed int
+	compare := func(d document) {
+		want, got := parse(d), skim(d)
+		require.NoError(t, got.err)
+		require.Equal(t, want.entry, got.entry)
+		whole, skimmed = whole+len(want.line), skimmed+len(got.line)
+	}
+	compare(document{line: 1, text: []byte(anchored)})
+
+	fsys := os.DirFS(testdata.Path(t, "catalog"))
+	files, err := listFiles(fsys)
+	require.NoError(t, err)
+	for _, file := range files {
+		require.NoError(t, splitFile(fsys, file, compare))
+	}
+	assert.Less(t, skimmed, whole/2)
 }
 
 // multiplied returns the real catalog several times over, under other package names.
@@ -108,6 +129,15 @@ func BenchmarkLoad(b *testing.B) {
 			require.Empty(b, index.Problems)
 			runtime.KeepAlive(fsys)
 		})
+	}
+}
+
+func BenchmarkSkim(b *testing.B) {
+	fsys, size := multiplied(b, 1)
+	b.SetBytes(size)
+	for b.Loop() {
+		_, err := Load(b.Context(), fsys, nil)
+		require.NoError(b, err)
 	}
 }
 

@@ -45,7 +45,8 @@ func (f *catalogFlags) load(cmd *cobra.Command) (sources []catalog.Source, err e
 			return nil, err
 		}
 		index, err := catalog.Load(cmd.Context(), fsys, nil)
-		if err := errors.Join(err, release()); err != nil {
+		release()
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		sources = append(sources, catalog.Source{Name: name, Priority: int32(-i), Index: index})

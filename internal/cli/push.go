@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"strings"
 
@@ -29,7 +30,7 @@ func newBundleCommand() *cobra.Command {
 
 func newCatalogCommand() *cobra.Command {
 	push := newPushCommand((*image.Client).PushCatalog, func(cmd *cobra.Command, dir fs.FS) error {
-		index, err := catalog.Load(cmd.Context(), dir, nil)
+		index, err := catalog.Load(cmd.Context(), dir, io.Discard)
 		if err == nil && len(index.Problems) > 0 {
 			return refuse(errors.New("the catalog has problems:\n" + strings.Join(index.Problems, "\n")))
 		}

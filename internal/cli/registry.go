@@ -81,7 +81,7 @@ func pullProgress(cmd *cobra.Command) func(ref string, done, total int64) {
 type pullFunc func(*image.Client, context.Context, string) (*image.Content, error)
 
 // openContent opens a BUNDLE or a CATALOG: a directory if there is one of that name, and otherwise an image.
-func openContent(cmd *cobra.Command, arg string, pull pullFunc) (_ fs.FS, release func() error, _ error) {
+func openContent(cmd *cobra.Command, arg string, pull pullFunc) (_ fs.FS, release func(), _ error) {
 	if _, err := os.Stat(arg); err == nil || !looksLikeImage(arg) {
 		return openDir(arg)
 	}
@@ -96,16 +96,16 @@ func openContent(cmd *cobra.Command, arg string, pull pullFunc) (_ fs.FS, releas
 	if err != nil {
 		return nil, nil, err
 	}
-	return content.FS, content.Close, nil
+	return content.FS, func() { content.Close() }, nil
 }
 
 // openDir opens a directory out of which no link leads.
-func openDir(dir string) (_ fs.FS, release func() error, _ error) {
+func openDir(dir string) (_ fs.FS, release func(), _ error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, nil, err
 	}
-	return root.FS(), root.Close, nil
+	return root.FS(), func() { root.Close() }, nil
 }
 
 // looksLikeImage keeps a mistyped directory from being sent to Docker Hub: an image has a host, a tag or a digest.

@@ -19,8 +19,9 @@ func loadBundle(cmd *cobra.Command, arg string) (*bundle.Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer release()
 	b, err := bundle.Load(fsys)
-	if err = errors.Join(err, release()); err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", arg, err)
 	}
 	return b, nil
