@@ -80,6 +80,9 @@ func (r *run) progress() Progress {
 
 // Apply carries out as much of plan as is safe now.
 func (a *Applier) Apply(ctx context.Context, plan *Plan) (Progress, error) {
+	if len(plan.Conflicts) > 0 && !plan.Settled {
+		return Progress{}, plan.Conflicts.Err() // Another extension has won a race since the preflight.
+	}
 	r := &run{Applier: a, owner: plan.Owner, repairing: plan.Settled}
 	if err := a.ensureNamespace(ctx, plan); err != nil {
 		return Progress{}, err

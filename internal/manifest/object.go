@@ -122,7 +122,10 @@ func (o Object) Get(path string) gjson.Result { return gjson.GetBytes(o.Body, pa
 
 // With returns o with one field of the body set.
 func (o Object) With(path string, value any) (Object, error) {
-	body, err := sjson.SetBytes(o.Body, path, value)
+	body, err := json.Marshal(value)
+	if err == nil {
+		body, err = sjson.SetRawBytes(o.Body, path, body)
+	}
 	if err != nil {
 		return Object{}, fmt.Errorf("set %s of %s: %w", path, o.Ref, err)
 	}

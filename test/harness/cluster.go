@@ -13,11 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
 	"olmx.dev/olmx/internal/image"
@@ -25,7 +27,7 @@ import (
 )
 
 // Patience bounds every wait. It is no measure of speed: a busy machine must pass too.
-const Patience = 90 * time.Second
+const Patience = 60 * time.Second
 
 // Cluster is a sandbox, with the helpers that tests share.
 type Cluster struct{ *sandbox.Sandbox }
@@ -35,12 +37,16 @@ func New(t testing.TB, opts sandbox.Options) Cluster { return Cluster{sandbox.Ne
 
 // Main runs a package's tests on one cluster.
 func Main(m *testing.M, cluster *Cluster, opts sandbox.Options) {
+	log.SetLogger(logr.Discard())
 	started, err := sandbox.Start(context.Background(), opts)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	*cluster = Cluster{started}
+	if _, err := olmxBinary(); err != nil { // Now, or the build would eat into some test's patience.
+		fmt.Fprintln(os.Stderr, err)
+	}
 	code := m.Run()
 	started.Stop()
 	os.Exit(code)
@@ -92,9 +98,14 @@ func Object(t require.TestingT, text string, args ...any) *unstructured.Unstruct
 	return &obj
 }
 
-// Kubectl runs kubectl as the admin, and returns its output.
+// Kubectl runs kubectl as the admin, and returns its output. The patch after a -p may be flow YAML.
 func (c Cluster) Kubectl(t testing.TB, args ...string) string {
 	t.Helper()
+	if i := slices.Index(args, "-p"); i >= 0 {
+		patch, err := yaml.YAMLToJSON([]byte(args[i+1]))
+		require.NoError(t, err)
+		args[i+1] = string(patch)
+	}
 	out, err := exec.Command(c.Sandbox.Kubectl, append([]string{"--kubeconfig", c.Kubeconfig, "--cache-dir", c.Dir}, args...)...).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	return string(out)

@@ -1,0 +1,122 @@
+// Package fault disturbs the controller: it stops it after each write, kills it, and moves its clock.
+//
+// Most tests run the reconciler in their own process, each for one extension, and so side by side. Those that run the
+// real binary have the cluster to themselves.
+package fault
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/controller/extension"
+	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/install"
+	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/test/harness"
+)
+
+var (
+	cluster harness.Cluster
+	ctx     = context.Background()
+
+	installOLMX = sync.OnceValue(func() error { return cluster.InstallOLMX(ctx) })
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // They mostly wait. The command line still wins.
+	harness.Main(m, &cluster, sandbox.Options{NoController: true})
+}
+
+// fuse lets a number of writes through. It then fails every request, as if the controller had died.
+type fuse struct {
+	next  http.RoundTripper
+	left  *atomic.Int64
+	blown func()
+}
+
+func (f fuse) RoundTrip(request *http.Request) (*http.Response, error) {
+	isWrite := request.Method != http.MethodGet && !request.URL.Query().Has("dryRun") && !strings.HasSuffix(request.URL.Path, "/events")
+	left := f.left.Load()
+	if isWrite {
+		left = f.left.Add(-1) + 1
+	}
+	if left <= 0 {
+		return nil, errors.New("the controller is dead")
+	}
+	response, err := f.next.RoundTrip(request)
+	if isWrite && left == 1 {
+		f.blown()
+	}
+	return response, err
+}
+
+// reconciler is one life of the controller.
+type reconciler struct {
+	// dead is closed after its last write.
+	dead <-chan struct{}
+	stop func()
+}
+
+const unlimited = 1 << 40
+
+// startReconciler reconciles the named extension until it has made a number of writes.
+func startReconciler(t *testing.T, name string, writes int64, now clock.PassiveClock) reconciler {
+	require.NoError(t, installOLMX())
+	rest, err := cluster.ControllerConfig(ctx)
+	require.NoError(t, err)
+	dead := make(chan struct{})
+	var left atomic.Int64
+	left.Store(writes)
+	rest.Wrap(func(next http.RoundTripper) http.RoundTripper { return fuse{next, &left, func() { close(dead) }} })
+
+	mgr, err := ctrl.NewManager(rest, ctrl.Options{
+		Scheme:     cluster.Client.Scheme(),
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: new(true)},
+		Cache:      cache.Options{ByObject: map[client.Object]cache.ByObject{&v1.ClusterExtension{}: {Field: fields.OneTermEqualSelector("metadata.name", name)}}},
+	})
+	require.NoError(t, err)
+	require.NoError(t, extension.Setup(mgr, extension.Options{
+		Namespace: install.DefaultNamespace, Catalogs: catalog.NewStore(), Images: image.NewClient(image.Options{}), Clock: now,
+	}))
+	running, cancel := context.WithCancel(ctx)
+	stopped := make(chan error)
+	go func() { stopped <- mgr.Start(running) }()
+	stop := sync.OnceFunc(func() {
+		cancel()
+		assert.NoError(t, <-stopped)
+	})
+	t.Cleanup(stop)
+	return reconciler{dead: dead, stop: stop}
+}
+
+// shiftedClock runs at the real pace, at a distance from the real time.
+type shiftedClock struct{ shift atomic.Int64 }
+
+func (c *shiftedClock) Now() time.Time                  { return time.Now().Add(time.Duration(c.shift.Load())) }
+func (c *shiftedClock) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+
+// set moves the clock, and wakes the extension, whose timers know nothing of it.
+func (c *shiftedClock) set(ext harness.Extension, shift time.Duration) {
+	c.shift.Store(int64(shift))
+	ext.Edit(harness.Annotation("example.com/shift", shift.String()))
+}
