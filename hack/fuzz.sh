@@ -7,6 +7,6 @@ status=0
 while IFS=: read -r file declaration; do
 	target=${declaration#func }
 	echo "== $target in $(dirname "$file")"
-	go test "$(dirname "$file")" -run '^$' -fuzz "^$target\$" -fuzztime "${1:-30s}" </dev/null || status=1
+	go test "$(dirname "$file")" -run '^$' -fuzz "^$target\$" -fuzztime "${1:-30s}" -fuzzminimizetime 50x </dev/null || status=1
 done < <(grep -rEo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | sort)
 exit $status
