@@ -1,0 +1,168 @@
+package render_test
+
+import (
+	"context"
+	"flag"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/sandbox"
+)
+
+var allCRDs = flag.Bool("all-crds", false, "send the real bundles' CRDs to the API server too, which takes minutes")
+
+type server struct {
+	*sandbox.Sandbox
+	dryRun client.Client
+}
+
+var running *sandbox.Sandbox
+
+var startServer = sync.OnceValues(func() (s server, err error) {
+	ctx := context.Background()
+	if running, err = sandbox.Start(ctx, sandbox.Options{NoController: true, APIServerOnly: true}); err != nil {
+		return s, err
+	}
+	for _, name := range []string{"ops", "team-a", "team-b", "olmx-system"} {
+		if err := running.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}); client.IgnoreAlreadyExists(err) != nil {
+			return s, err
+		}
+	}
+	quiet := rest.CopyConfig(running.Config)
+	quiet.WarningHandlerWithContext = rest.NoWarnings{}
+	c, err := client.New(quiet, client.Options{DryRun: new(true), FieldValidation: metav1.FieldValidationStrict})
+	return server{running, c}, err
+})
+
+func apiServer(t *testing.T) server {
+	s, err := startServer()
+	require.NoError(t, err)
+	return s
+}
+
+func TestMain(m *testing.M) {
+	code := m.Run()
+	if running != nil {
+		running.Stop()
+	}
+	os.Exit(code)
+}
+
+func apply(t *testing.T, c client.Client, obj manifest.Object) error {
+	u := &unstructured.Unstructured{}
+	require.NoError(t, u.UnmarshalJSON(obj.JSON()))
+	return c.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(u), client.FieldOwner("test"), client.ForceOwnership)
+}
+
+func TestServerAcceptsRealBundles(t *testing.T) {
+	dirs, s := realBundleDirs(t), apiServer(t)
+	for _, dir := range dirs {
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			t.Parallel()
+			b := realBundle(t, dir)
+			modes := watchConfigs(b)
+			for _, obj := range mustRender(t, b, modes[len(modes)-1]+nineFields).Objects {
+				if obj.Is(manifest.CRD) && !*allCRDs {
+					continue
+				}
+				if err := apply(t, s.dryRun, obj); !meta.IsNoMatchError(err) {
+					assert.NoError(t, err, obj.Ref)
+				}
+			}
+		})
+	}
+}
+
+func TestServerAcceptsMendedBundle(t *testing.T) {
+	b := sample(t, "gate-operator", []string{`
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: odds.example.com, creationTimestamp: null, labels: {n1: 1}}
+spec:
+  group: example.com
+  scope: Namespaced
+  version: v1
+  names: {kind: Odd, plural: odds}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            mode: {type: string, nullable: true, enum: [a, null], descriptions: stray, default: null}
+            list: {type: array, items: {type: string, readOnly: true}}
+status: {storedVersions: null}`,
+		`{apiVersion: policy/v1beta1, kind: PodDisruptionBudget, metadata: {name: old}, spec: {minAvailable: 1, selector: {}}}`,
+		`{kind: Secret, metadata: {name: s}, stringData: {port: 8080}}`,
+		`{apiVersion: v1, kind: Service, metadata: {name: gate-operator-service}, spec: {ports: [{port: 80}]}}`,
+		`{apiVersion: rbac.authorization.k8s.io/v1beta1, kind: ClusterRoleBinding, metadata: {name: b}, roleRef: {kind: ClusterRole, name: view}, subjects: [{kind: ServiceAccount, name: x}]}`,
+	},
+		"- {name: webhook, containerPort: 9443}", "- {name: webhook, containerPort: 9443}\n                      - {containerPort: '9443'}",
+		"args: [setup]", "env: [{name: A, value: 1}, {name: A, value: yes}]",
+		"generateName: mutate.gate.example.com", "generateName: Mutate-",
+		"  install:\n", "  apiservicedefinitions: {owned: [{name: ups, group: up.example.com, version: v1, kind: Up, deploymentName: gate-operator}]}\n  install:\n",
+	)
+	for _, obj := range mustRender(t, b, "aggregateRoles: true\nworkloads: {gate-operator: {workloadKind: Deployment, replicas: 2}}").Objects {
+		assert.NoError(t, apply(t, apiServer(t).dryRun, obj), obj.Ref)
+	}
+}
+
+// The webhook has no Service, so the server refuses every request that it is asked about.
+func TestPodWebhookSparesOwnPodsAndOLMX(t *testing.T) {
+	s, ctx := apiServer(t), t.Context()
+	b := sample(t, "gate-operator", nil, "{apiGroups: [gate.example.com], apiVersions: [v1], resources: [gates], operations: [CREATE, UPDATE]}",
+		`{apiGroups: [""], apiVersions: [v1], resources: [pods, pods/*, configmaps], operations: ["*"]}`)
+	pod := func(namespace, name, app string) *corev1.Pod {
+		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "default"}}
+		require.NoError(t, client.IgnoreAlreadyExists(s.Client.Create(ctx, account)))
+		p := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: name},
+			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "c", Image: "example.com/c"}}},
+		}
+		if app != "" {
+			p.Labels = map[string]string{"app": app}
+		}
+		return p
+	}
+	stranger := pod("ops", "other-", "other")
+	require.NoError(t, s.Client.Create(ctx, stranger))
+
+	webhook := only(t, mustRender(t, b, ""), "ValidatingWebhookConfiguration")
+	require.NoError(t, apply(t, s.Client, webhook))
+	t.Cleanup(func() {
+		require.NoError(t, s.Clientset.AdmissionregistrationV1().ValidatingWebhookConfigurations().Delete(context.Background(), webhook.Name, metav1.DeleteOptions{}))
+	})
+	called := func(err error) bool { return err != nil && strings.Contains(err.Error(), "failed calling webhook") }
+	require.Eventually(t, func() bool { return called(s.dryRun.Create(ctx, pod("ops", "other-", ""))) }, 30e9, 50e6)
+
+	bind := func(p *corev1.Pod) error {
+		return s.Client.SubResource("binding").Create(ctx, p, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: p.Name}, Target: corev1.ObjectReference{Name: "node"}})
+	}
+	for _, p := range []*corev1.Pod{pod("ops", "gate-operator-5d8f7c6b9-", "gate-operator"), pod("olmx-system", "olmx-", "")} {
+		require.NoError(t, s.Client.Create(ctx, p))
+		require.NoError(t, s.Client.Status().Update(ctx, p))
+		require.NoError(t, bind(p))
+		require.NoError(t, s.Client.SubResource("eviction").Create(ctx, p, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: p.Name}}))
+		require.NoError(t, s.Client.Delete(ctx, p, client.GracePeriodSeconds(0)))
+	}
+	assert.True(t, called(s.Client.Create(ctx, pod("team-a", "gate-operator-", "gate-operator"))), "copied labels in another namespace")
+	assert.True(t, called(bind(stranger)))
+	assert.True(t, called(s.Client.Delete(ctx, stranger)))
+	assert.True(t, called(s.Client.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "olmx-system", Name: "c"}})), "only pods are exempt")
+}
