@@ -27,6 +27,8 @@ func Schema(b *bundle.Bundle, namespace string) *schema.Node {
 	root.Properties["watchNamespace"], root.Properties["watchNamespaces"] = &one, &several
 	if several.MinItems = 1; !modes.multi {
 		several.Items, several.MaxItems = &one, 1
+	} else if modes.own != modes.single {
+		several.AnyOf = []*schema.Node{{MinItems: 2}, {Items: &one}}
 	}
 	if !modes.own && !modes.single {
 		delete(root.Properties, "watchNamespace")

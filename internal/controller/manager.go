@@ -25,6 +25,7 @@ import (
 	"olmx.dev/olmx/internal/catalog"
 	"olmx.dev/olmx/internal/controller/catalogs"
 	"olmx.dev/olmx/internal/controller/extension"
+	"olmx.dev/olmx/internal/controller/set"
 	"olmx.dev/olmx/internal/render"
 )
 
@@ -76,6 +77,10 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: render.CertProvider(opts.CertProvider),
 	})
 	if err != nil {
+		return err
+	}
+
+	if err := set.Setup(mgr); err != nil {
 		return err
 	}
 

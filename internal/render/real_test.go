@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"go.yaml.in/yaml/v3"
 
 	"olmx.dev/olmx/internal/bundle"
 	"olmx.dev/olmx/internal/manifest"

@@ -1,0 +1,100 @@
+package set_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/api/v1alpha1"
+	"olmx.dev/olmx/catalogs"
+	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/harness"
+)
+
+// TestWorkedExample follows the manual's set through its life. It has its own cluster, since its policies reach everything.
+func TestWorkedExample(t *testing.T) {
+	c, ctx := harness.New(t, sandbox.Options{}), t.Context()
+	set := harness.Object(t, "%s", testdata.CodeBlocks(t, "docs/sets.md", "yaml")[0])
+	edit := func(spec string) {
+		require.NoError(t, c.Client.Patch(ctx, set, client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`))))
+	}
+	says := func(reason, text string) (live *v1alpha1.ClusterExtensionSet) {
+		t.Helper()
+		harness.Eventually(t, func(t *assert.CollectT) {
+			live = harness.Get(t, c, "", "platform", &v1alpha1.ClusterExtensionSet{})
+			require.Equal(t, live.Generation, live.Status.ObservedGeneration)
+			ready := meta.FindStatusCondition(live.Status.Conditions, v1.TypeReady)
+			require.Equal(t, reason, ready.Reason, ready.Message)
+			require.Contains(t, ready.Message, text)
+			require.Equal(t, reason == v1.ReasonSucceeded, ready.Status == "True")
+		})
+		return live
+	}
+	claim := func() error {
+		return c.Client.Create(ctx, harness.Object(t, `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: c, namespace: default},
+  spec: {storageClassName: remote, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`), client.DryRunAll)
+	}
+	exists := func(name string) bool { return c.Exists(t, "", name, &v1.ClusterExtension{}) }
+	proxy := func() corev1.EnvVar {
+		return harness.Get(t, c, "hello", "hello-operator", &appsv1.Deployment{}).Spec.Template.Spec.Containers[0].Env[2]
+	}
+
+	// It is ready only once its modules are, which takes a catalog.
+	c.Create(t, set)
+	says(v1.ReasonRollingOut, "waiting for base-policy, hello, local-storage")
+	c.Publish(t, "samples", catalogs.Bundle("hello-operator", "1.0.0"), catalogs.Bundle("base-policy", "1.0.0"), catalogs.Bundle("local-storage-policy", "1.0.0"))
+	assert.Contains(t, says(v1.ReasonSucceeded, "medium").Status.Modules, v1alpha1.ModuleStatus{Name: "hello", Version: "1.0.0", Ready: true})
+	harness.Eventually(t, func(t *assert.CollectT) { assert.ErrorContains(t, claim(), "must use the storage class local-path") })
+
+	// A typo in an inactive profile holds everything.
+	edit(`{"profile": "large", "profiles": {"small": {"deploymentConfig": {"evn": []}}}}`)
+	says(v1.ReasonInvalidConfiguration, `spec.profiles.small.deploymentConfig.evn: unknown field; did you mean "env"?`)
+	assert.True(t, exists("local-storage"))
+
+	// The switch removes just that module.
+	pods := c.Extension(t, "hello").Pods()
+	require.NotEmpty(t, pods)
+	edit(`{"profiles": {"small": {"deploymentConfig": null}}}`)
+	assert.Len(t, says(v1.ReasonSucceeded, "large").Status.Modules, 2)
+	harness.Eventually(t, func(t *assert.CollectT) { assert.NoError(t, claim()) })
+	assert.Equal(t, pods, c.Extension(t, "hello").Pods())
+	assert.EqualValues(t, 1, c.Extension(t, "hello").Get().Generation)
+
+	// The base's proxy reaches every module, and one can override it.
+	edit(`{"base": {"deploymentConfig": {"env": [{"name": "HTTPS_PROXY", "value": "new"}]}}}`)
+	says(v1.ReasonSucceeded, "")
+	assert.Equal(t, "new", proxy().Value)
+	edit(`{"profiles": {"large": {"config": {"hello": {"deploymentConfig": {"env": [{"name": "HTTPS_PROXY", "value": "own"}]}}}}}}`)
+	says(v1.ReasonSucceeded, "")
+	assert.Equal(t, "own", proxy().Value)
+	assert.Contains(t, string(c.Extension(t, "base-policy").Get().Spec.InlineConfig()), `"new"`)
+
+	// An excluded operator's resources stay, and are there when it returns.
+	greeting := harness.Object(t, `{apiVersion: hello.example.com/v1, kind: Greeting, metadata: {name: hi, namespace: default}}`)
+	c.Create(t, greeting)
+	edit(`{"profiles": {"large": {"disabled": ["hello"], "config": null}}}`)
+	says(v1.ReasonSucceeded, "")
+	assert.False(t, exists("hello"))
+	edit(`{"profiles": {"large": {"disabled": null}}}`)
+	says(v1.ReasonSucceeded, "")
+	assert.Equal(t, greeting.GetUID(), harness.Get(t, c, "default", "hi", greeting.DeepCopy()).GetUID())
+
+	// Somebody else's extension is neither taken over nor deleted.
+	c.Apply(t, "local-storage", harness.Package("absent", ""))
+	edit(`{"profile": "medium"}`)
+	says(v1.ReasonBlocked, "local-storage: a ClusterExtension of this name exists")
+	edit(`{"profile": "large"}`)
+	says(v1.ReasonSucceeded, "")
+	assert.Equal(t, "absent", c.Extension(t, "local-storage").Get().Spec.Source.Catalog.PackageName)
+
+	require.NoError(t, c.Client.Delete(ctx, set))
+	assert.Empty(t, c.Extension(t, "hello").Ready().OwnerReferences)
+}

@@ -1,0 +1,104 @@
+package set
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/api/v1alpha1"
+	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/message"
+)
+
+// maxModuleMessage keeps the status of hundreds of modules small. Each extension has the whole text.
+const maxModuleMessage = 512
+
+// statusOf returns a set's status after an attempt at a plan. For a refused set, which has none, the modules stay as
+// they were listed.
+func statusOf(set *v1alpha1.ClusterExtensionSet, p *plan, err error) v1alpha1.ClusterExtensionSetStatus {
+	status := *set.Status.DeepCopy()
+	status.ObservedGeneration = set.Generation
+	var waiting, stuck []string
+	if p != nil {
+		status.Modules = nil
+		for _, m := range p.modules {
+			entry, stalled := m.status()
+			status.Modules = append(status.Modules, entry)
+			if stalled {
+				stuck = append(stuck, entry.Name+": "+entry.Message)
+			} else if !entry.Ready {
+				waiting = append(waiting, entry.Name)
+			}
+		}
+		for _, ext := range p.leaving {
+			waiting = append(waiting, ext.Name+" (being removed)")
+		}
+		slices.Sort(waiting)
+	}
+	if len(waiting) > 0 {
+		waiting = []string{"waiting for " + strings.Join(waiting, ", ")}
+	}
+
+	reason, text := v1.ReasonSucceeded, fmt.Sprintf("all modules of the profile %s are ready", set.Spec.Profile)
+	switch {
+	case errors.Is(err, config.ErrInvalid):
+		reason, text = v1.ReasonInvalidConfiguration, err.Error()
+	case err != nil:
+		reason, text = v1.ReasonRetrying, err.Error()
+	case len(stuck) > 0:
+		reason, text = v1.ReasonBlocked, strings.Join(append(stuck, waiting...), "\n")
+	case len(waiting) > 0:
+		reason, text = v1.ReasonRollingOut, waiting[0]
+	}
+	for _, c := range []struct {
+		kind  string
+		holds bool
+	}{
+		{v1.TypeReady, reason == v1.ReasonSucceeded},
+		{v1.TypeReconciling, reason == v1.ReasonRetrying || reason == v1.ReasonRollingOut},
+		{v1.TypeStalled, reason == v1.ReasonInvalidConfiguration || reason == v1.ReasonBlocked},
+	} {
+		condition := metav1.Condition{Type: c.kind, Status: metav1.ConditionTrue, Reason: reason, Message: message.Cut(text, v1.MaxMessageBytes), ObservedGeneration: set.Generation}
+		switch {
+		case c.holds:
+			meta.SetStatusCondition(&status.Conditions, condition)
+		case c.kind == v1.TypeReady:
+			condition.Status = metav1.ConditionFalse
+			meta.SetStatusCondition(&status.Conditions, condition)
+		default:
+			meta.RemoveStatusCondition(&status.Conditions, c.kind)
+		}
+	}
+	return status
+}
+
+// status also reports whether the module needs a person.
+func (m module) status() (status v1alpha1.ModuleStatus, stalled bool) {
+	status = v1alpha1.ModuleStatus{Name: m.desired.Name, Message: "waiting for its ClusterExtension"}
+	switch {
+	case m.live == nil:
+		return status, false
+	case m.foreign:
+		status.Message = "a ClusterExtension of this name exists, and is not this set's; remove it, or rename the module"
+		return status, true
+	case m.live.Status.Install != nil:
+		status.Version = m.live.Status.Install.Bundle.Version
+	}
+	ready := meta.FindStatusCondition(m.live.Status.Conditions, v1.TypeReady)
+	switch {
+	case m.live.DeletionTimestamp != nil:
+		status.Message = "waiting until its earlier ClusterExtension is gone"
+	case m.needsWrite() || ready == nil || ready.ObservedGeneration != m.live.Generation:
+	case ready.Status == metav1.ConditionTrue:
+		status.Ready, status.Message = true, ""
+	default:
+		status.Message = message.Cut(ready.Message, maxModuleMessage)
+		stalled = meta.IsStatusConditionTrue(m.live.Status.Conditions, v1.TypeStalled)
+	}
+	return status, stalled
+}
