@@ -63,6 +63,7 @@ func TestRefusals(t *testing.T) {
 		"Service s: unsupported kind":                                     ship("{apiVersion: serving.example.com/v1, kind: Service, metadata: {name: s}}"),
 		"manifests/extra:2: not valid YAML":                               ship("a: b\n c: d"),
 		"manifests/extra:1: not a Kubernetes object":                      ship("just words"),
+		"it has no kind":                                                  ship("{apiVersion: v1, knd: Secret}"),
 		"the ConfigMap has no metadata.name":                              ship("kind: ConfigMap"),
 		"data.k: must be base64 text":                                     ship("{kind: Secret, metadata: {name: s}, data: {k: 'not base64'}}"),
 		"is of apiextensions.k8s.io/v1beta1":                              replace("manifests/crd.yaml", "k8s.io/v1", "k8s.io/v1beta1"),
@@ -121,6 +122,7 @@ func TestMendedObjects(t *testing.T) {
 			"{kind: List, items: [{apiVersion: monitoring.coreos.com/v1, kind: PodMonitor, metadata: {name: x}, odd: [null, '{{ a }}']}]}",
 			`{"apiVersion":"monitoring.coreos.com/v1","kind":"PodMonitor","metadata":{"name":"x"},"odd":[null,"{{ a }}"]}`, "",
 		},
+		{"{packageName: x, channels: []}", "", "not a Kubernetes object (skipped)"},
 		{"{apiVersion: gate.example.com/v1, kind: Gate, metadata: {name: x}}", "", "a sample of the bundle's own API"},
 	} {
 		b, err := load(t, ship(c.shipped))
@@ -159,16 +161,16 @@ func TestRequirements(t *testing.T) {
 	b, err := load(t,
 		add("metadata/dependencies.yaml", `dependencies:
 - {type: olm.package, value: {packageName: db, version: ">=1.0.0"}}
-- {type: olm.gvk, value: {group: gate.example.com, version: v1, kind: Gate}}
+- {type: olm.gvk, value: {group: gate.example.com, version: v9, kind: Gate}}
 - {type: olm.gvk, value: {group: policy.example.com, version: v1, kind: Policy}}
 - {type: olm.label, value: {label: x}}`),
 		add("metadata/properties.yaml", "a: b\n c: d"),
-		replace(csvFile, "  displayName:", "  minKubeVersion: 1.30\n  displayName:"),
+		replace(csvFile, "  displayName:", "  nativeAPIs: [{group: core, version: v1, kind: Pod}]\n  minKubeVersion: 1.30\n  displayName:"),
 		ship("{apiVersion: policy.example.com/v1, kind: Policy, metadata: {name: p}}"),
 	)
 	require.NoError(t, err)
 	assert.Equal(t, Requirements{
-		APIs:           []schema.GroupVersionKind{{Group: "policy.example.com", Version: "v1", Kind: "Policy"}},
+		APIs:           []schema.GroupVersionKind{{Version: "v1", Kind: "Pod"}, {Group: "policy.example.com", Version: "v1", Kind: "Policy"}},
 		Packages:       []PackageRequirement{{Name: "db", Range: ">=1.0.0"}},
 		MinKubeVersion: "1.30.0",
 	}, b.Requirements)

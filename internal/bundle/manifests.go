@@ -53,6 +53,10 @@ func (c *contents) add(file string, doc yamlfile.Document, budget *yamlfile.Budg
 	switch {
 	case kind == v1alpha1.ClusterServiceVersionKind:
 		return c.addCSV(at, doc, budget)
+	case kind == "" && written == "" && doc.IsMapping() && doc.Text("metadata.name") == "":
+		// Such as the package.yaml of the format before this one. OLMv0 passes over it too.
+		c.warnf(at, "not a Kubernetes object (skipped)")
+		return nil
 	case kind == "":
 		c.faultf(at, "not a Kubernetes object: it has no kind")
 		return nil

@@ -47,8 +47,12 @@ func (b *Bundle) ProvidedAPIs() []schema.GroupVersionKind {
 // without returns r less what b meets itself.
 func (r Requirements) without(b *Bundle) Requirements {
 	if len(r.APIs) > 0 {
-		provided := b.ProvidedAPIs()
-		r.APIs = slices.DeleteFunc(r.APIs, func(api schema.GroupVersionKind) bool { return slices.Contains(provided, api) })
+		// In whatever version: nobody else could add one to the bundle's own CRD.
+		own := map[schema.GroupKind]bool{}
+		for _, api := range b.ProvidedAPIs() {
+			own[api.GroupKind()] = true
+		}
+		r.APIs = slices.DeleteFunc(r.APIs, func(api schema.GroupVersionKind) bool { return own[api.GroupKind()] })
 	}
 	slices.SortFunc(r.APIs, func(a, b schema.GroupVersionKind) int { return cmp.Compare(a.String(), b.String()) })
 	r.APIs = slices.Compact(r.APIs)
@@ -79,6 +83,9 @@ func (l *loader) readRequirements(b *Bundle) Requirements {
 		r.APIs = append(r.APIs, schema.GroupVersionKind{Group: api.Group, Version: api.Version, Kind: api.Kind})
 	}
 	for _, api := range spec.NativeAPIs {
+		if api.Group == "core" {
+			api.Group = ""
+		}
 		r.APIs = append(r.APIs, schema.GroupVersionKind(api))
 	}
 	if version, err := semver.ParseTolerant(spec.MinKubeVersion); err == nil {

@@ -134,8 +134,9 @@ func checkSpec(path string, spec *v1.ClusterExtensionSpec) config.Problems {
 	fail("namespace", checkNamespace(spec.Namespace))
 	source := spec.Source
 	oneOf("source.sourceType", source.SourceType, v1.SourceTypeCatalog, v1.SourceTypeImage)
+	known := source.SourceType == v1.SourceTypeCatalog || source.SourceType == v1.SourceTypeImage
 	for sourceType, set := range map[string]bool{v1.SourceTypeCatalog: source.Catalog != nil, v1.SourceTypeImage: source.Image != nil} {
-		if set != (source.SourceType == sourceType) {
+		if known && set != (source.SourceType == sourceType) {
 			fail("source."+strings.ToLower(sourceType), "must be set if, and only if, sourceType is "+sourceType)
 		}
 	}

@@ -119,6 +119,7 @@ func readConfig(cmd *cobra.Command, name string) (source, error) {
 	case err != nil:
 		return source{}, err
 	case len(file.docs) == 0:
+		printWarnings(cmd, file.name+" is empty, so no config applies")
 		return source{file: file.name}, nil
 	case len(file.ofKind("ClusterExtension")) > 0:
 		return source{}, findings{{File: file.name, Message: "this is a whole ClusterExtension; give it with -f"}}

@@ -42,7 +42,7 @@ func (c cursor) networkVolume(name string, v *corev1.VolumeSource) {
 	} else if s != nil && strings.Contains(s.DatasetName, "/") {
 		c.at("flocker", "datasetName").failf("%q must not contain a slash", s.DatasetName)
 	}
-	if s := v.GitRepo; s != nil { //nolint:staticcheck // Deprecated, but the server still validates it.
+	if s := v.GitRepo; s != nil {
 		c.at("gitRepo", "repository").required(s.Repository)
 		c.at("gitRepo", "directory").relativePath(s.Directory)
 	}

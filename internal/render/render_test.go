@@ -167,3 +167,11 @@ func TestLimits(t *testing.T) {
 		}
 	}
 }
+
+func TestShippedServiceIsMergedWithTheWebhooks(t *testing.T) {
+	b := sample(t, "gate-operator", []string{`{kind: Service, metadata: {name: gate-operator-service, labels: {a: b}}, spec: {clusterIP: None, ports: [{port: 80}]}}`})
+	service := only(t, mustRender(t, b, ""), "Service")
+	assert.Equal(t, "b", service.Labels["a"])
+	assert.JSONEq(t, `{"selector": {"app": "gate-operator"}, "ports": [
+		{"name": "port-80", "port": 80}, {"name": "9443", "port": 9443, "protocol": "TCP", "targetPort": 9443}]}`, service.Get("spec").Raw)
+}

@@ -129,6 +129,9 @@ func (w *workload) serveThrough(service *corev1.ServiceSpec) {
 		service.Selector = map[string]string{}
 	}
 	maps.Copy(service.Selector, w.podLabels())
+	if service.ClusterIP == corev1.ClusterIPNone {
+		service.ClusterIP, service.ClusterIPs = "", nil // The API server cannot call a headless Service.
+	}
 	for _, port := range w.ports {
 		i := slices.IndexFunc(service.Ports, func(p corev1.ServicePort) bool {
 			return p.Port == port.Port && cmp.Or(p.Protocol, corev1.ProtocolTCP) == port.Protocol

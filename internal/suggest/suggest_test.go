@@ -9,7 +9,7 @@ import (
 func TestClosest(t *testing.T) {
 	candidates := []string{"env", "envFrom", "effect", "name", "nodeSelector", "key"}
 	for word, want := range map[string]string{
-		"efect": "effect", "nmae": "name", "node_selector": "nodeSelector", "ENV": "env", "envs": "env",
+		"efect": "effect", "efefct": "effect", "node_selector": "nodeSelector", "ENV": "env", "envs": "env",
 		"replicas": "", "id": "", "": "",
 	} {
 		got, ok := Closest(word, candidates)

@@ -66,6 +66,9 @@ func (d Document) Text(path string) string {
 	return ""
 }
 
+// IsMapping reports whether the document is one.
+func (d Document) IsMapping() bool { return d.root != nil && d.root.Kind == yaml.MappingNode }
+
 // Items returns the items of the list at path, as documents that are yet to be fitted.
 func (d Document) Items(path string) []Document {
 	var items []Document

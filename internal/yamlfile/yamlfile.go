@@ -103,10 +103,17 @@ func parseYAML(text []byte) ([]*yaml.Node, error) {
 	}
 }
 
-var (
-	parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
-	tabIndent     = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
-)
+var parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+
+// likelyCauses are what copying and pasting leaves in a file. The parser's messages do not name them.
+var likelyCauses = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile("(?m)^```"), "is a Markdown fence; remove it"},
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`), "is indented with a tab, where YAML needs spaces"},
+	{regexp.MustCompile(`(?m)(^ *-?|:)\x{A0}`), "has a non-breaking space, where YAML needs a plain one"},
+}
 
 func syntaxError(err error, text []byte) *Error {
 	match := parserMessage.FindStringSubmatch(err.Error())
@@ -122,8 +129,10 @@ func syntaxError(err error, text []byte) *Error {
 		line = 0
 	}
 	message := "not valid YAML: " + match[2]
-	if tab := tabIndent.FindIndex(text); tab != nil {
-		message += fmt.Sprintf("; line %d is indented with a tab, where YAML needs spaces", lineAt(text, tab[0]))
+	for _, likely := range likelyCauses {
+		if at := likely.pattern.FindIndex(text); at != nil {
+			message += fmt.Sprintf("; line %d %s", lineAt(text, at[0]), likely.cause)
+		}
 	}
 	return &Error{Line: line, Message: message}
 }

@@ -75,6 +75,8 @@ func TestRefusals(t *testing.T) {
 		"{\"a\": 1,\n\"a\": 2}":      "line 2: a: duplicate key, also on line 1",
 		"a:\n  on: 1":                "line 2: a.on: YAML reads this key as true; quote it",
 		"a:\n\tb: 1":                 "line 2 is indented with a tab",
+		"```yaml\na: 1\n```":         "line 1 is a Markdown fence",
+		"a:\u00a01\nb: 2":            "line 1 has a non-breaking space",
 		"a: 1\nb: caf\xe9":           "line 2: not UTF-8 or UTF-16 text",
 		"a: {{ .Values.a }}":         "line 1: a key must be text",
 		"a: &a [*a]":                 "limit of 200 levels",
