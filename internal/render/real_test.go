@@ -12,12 +12,16 @@ import (
 	"go.yaml.in/yaml/v3"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	kubeyaml "sigs.k8s.io/yaml"
 
 	"olmx.dev/olmx/internal/bundle"
 	"olmx.dev/olmx/internal/manifest"
 	"olmx.dev/olmx/internal/podcheck"
 	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/internal/yamlfile"
 )
 
 func TestRealBundlesRenderInEveryMode(t *testing.T) {
@@ -98,6 +102,33 @@ func BenchmarkRenderWarm(b *testing.B) {
 	for b.Loop() {
 		if _, err := render.Render(loaded, in); err != nil {
 			b.Fatal(err)
+		}
+	}
+}
+
+// CRDs are the bulk of a bundle, and must reach the cluster, and the printed YAML, as kubectl would read them.
+func TestRealCRDsPassThroughUnchanged(t *testing.T) {
+	for i, dir := range realBundleDirs(t) {
+		if i%16 != 0 && !*allCRDs {
+			continue
+		}
+		rendered := map[string]manifest.Object{}
+		for _, crd := range ofKind(mustRender(t, realBundle(t, dir), watchConfigs(realBundle(t, dir))[0]), manifest.CRD.Kind) {
+			rendered[crd.Name] = crd
+		}
+		files, err := filepath.Glob(filepath.Join(dir, "manifests", "*"))
+		require.NoError(t, err)
+		for _, file := range files {
+			data, err := os.ReadFile(file)
+			require.NoError(t, err)
+			var want, got apiextensionsv1.CustomResourceDefinition
+			if kubeyaml.Unmarshal(data, &want) != nil || want.Kind != manifest.CRD.Kind {
+				continue
+			}
+			printed, err := yamlfile.FromJSON(rendered[want.Name].JSON())
+			require.NoError(t, err)
+			require.NoError(t, kubeyaml.Unmarshal(printed, &got))
+			assert.True(t, equality.Semantic.DeepEqual(want.Spec.Versions, got.Spec.Versions), file)
 		}
 	}
 }

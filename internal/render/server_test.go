@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,7 +24,7 @@ import (
 	"olmx.dev/olmx/internal/sandbox"
 )
 
-var allCRDs = flag.Bool("all-crds", false, "send the real bundles' CRDs to the API server too, which takes minutes")
+var allCRDs = flag.Bool("all-crds", false, "test every real CRD, on the API server too, which is slow")
 
 type server struct {
 	*sandbox.Sandbox
@@ -149,7 +150,7 @@ func TestPodWebhookSparesOwnPodsAndOLMX(t *testing.T) {
 		require.NoError(t, s.Clientset.AdmissionregistrationV1().ValidatingWebhookConfigurations().Delete(context.Background(), webhook.Name, metav1.DeleteOptions{}))
 	})
 	called := func(err error) bool { return err != nil && strings.Contains(err.Error(), "failed calling webhook") }
-	require.Eventually(t, func() bool { return called(s.dryRun.Create(ctx, pod("ops", "other-", ""))) }, 30e9, 50e6)
+	require.Eventually(t, func() bool { return called(s.dryRun.Create(ctx, pod("ops", "other-", ""))) }, 30*time.Second, 50*time.Millisecond)
 
 	bind := func(p *corev1.Pod) error {
 		return s.Client.SubResource("binding").Create(ctx, p, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: p.Name}, Target: corev1.ObjectReference{Name: "node"}})
