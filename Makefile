@@ -1,11 +1,14 @@
 # Every target but "image" builds with Go's default flags, so that they all share one build cache.
 
+SHELL          := bash
 CONTROLLER_GEN := bin/tools/controller-gen
 GOLANGCI_LINT  := bin/tools/golangci-lint
 FUZZTIME       ?= 30s
+SOAKTIME       ?= 5m
+BENCH          ?= .
 ARCH           ?= amd64,arm64
 
-.PHONY: help build demo test lint fuzz generate update-schema verify image clean
+.PHONY: help build demo test lint corpus bench soak race fuzz generate update-schema verify image clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,6 +25,20 @@ test: ## Run every test, end-to-end ones included.
 lint: $(GOLANGCI_LINT) ## Run go vet and the linters.
 	go vet ./...
 	$(GOLANGCI_LINT) run
+
+corpus: ## Install and remove every bundle in $BUNDLES (default: the real data's).
+	go test -count=1 -timeout 3h -run TestCorpus ./test/corpus -v -all -bundles '$(abspath $(BUNDLES))' | grep -Ev '^ *(=== |--- PASS)'; exit $${PIPESTATUS[0]}
+
+bench: ## Measure speed and memory. $BENCH picks benchmarks by a regular expression.
+	go test -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench
+	go test -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' ./internal/...
+
+soak: ## Disturb a cluster of extensions at random for $SOAKTIME.
+	go test -count=1 -timeout 2h -run TestSoak ./test/soak -v -for $(SOAKTIME)
+
+race: ## Run the unit tests, and the controller's end-to-end tests, under the race detector.
+	go build -race -o bin/race/ ./cmd/olmx-controller
+	GORACE=halt_on_error=1 OLMX_CONTROLLER=$(abspath bin/race/olmx-controller) go test -race -p 1 -count=1 -timeout 1h ./internal/... ./test/e2e
 
 fuzz: ## Run every fuzz target for $FUZZTIME.
 	hack/fuzz.sh $(FUZZTIME)

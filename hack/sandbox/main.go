@@ -45,6 +45,11 @@ func run(opts sandbox.Options) error {
 		return err
 	}
 	defer s.Stop()
+	if !opts.NoController {
+		if err := s.RouteAdmission(ctx); err != nil {
+			fmt.Fprintln(os.Stderr, "sandbox: the admission webhook is down:", err) // macOS has only 127.0.0.1.
+		}
+	}
 	fmt.Fprintf(os.Stderr, "export KUBECONFIG=%s\nexport REGISTRY=%s\nexport PATH=\"$PATH:%s\"\n", s.Kubeconfig, s.Registry, filepath.Dir(s.Kubectl))
 	fmt.Println("ready")
 	<-ctx.Done()

@@ -75,12 +75,12 @@ func (r *run) pruneOne(ctx context.Context, obj *live.Object) error {
 	return r.Client.Delete(ctx, obj.Ref, obj.Only(), metav1.DeletePropagationBackground)
 }
 
-func (r *run) hasResources(ctx context.Context, name string) (bool, error) {
-	definition, err := crd.Get(ctx, r.Client, name)
+func (a *Applier) hasResources(ctx context.Context, name string) (bool, error) {
+	definition, err := crd.Get(ctx, a.Client, name)
 	if definition == nil {
 		return false, err
 	}
-	return definition.HasResources(ctx, r.Client)
+	return definition.HasResources(ctx, a.Client)
 }
 
 const podsStopping = "its pods are stopping"

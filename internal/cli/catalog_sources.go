@@ -83,7 +83,7 @@ func (f *catalogFlags) loadFromCluster(cmd *cobra.Command) ([]catalog.Source, er
 		if c.Spec.AvailabilityMode == v1.AvailabilityModeUnavailable {
 			continue
 		}
-		source := catalog.Source{Name: c.Name, Priority: c.Spec.Priority}
+		source := catalog.Source{Name: c.Name, Labels: c.Labels, Priority: c.Spec.Priority}
 		if c.Status.URLs == nil {
 			source.Err = errors.New("it is not being served")
 		} else if source.Index, err = downloadCatalog(cmd.Context(), config, c.Status.URLs.Base); err != nil {

@@ -41,6 +41,7 @@ Exit codes: 0 fine; 1 the input was refused, or diff found a difference;
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	root.AddCommand(
+		newDiffCommand(),
 		newStatusCommand(),
 		newHistoryCommand(),
 		newRollbackCommand(),

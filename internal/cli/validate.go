@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"olmx.dev/olmx/internal/apply"
 	"olmx.dev/olmx/internal/bundle"
 	"olmx.dev/olmx/internal/config"
 )
@@ -27,10 +28,16 @@ func newValidateCommand() *cobra.Command {
 	}
 	var flags renderFlags
 	flags.add(cmd)
+	var cluster clusterFlags
+	cluster.add(cmd)
+	server := cmd.Flags().Bool("server", false, "let the cluster's API server judge the workloads too, with a dry run")
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := flags.check(len(args) > 0); err != nil {
 			return err
+		}
+		if len(args) == 0 && *server {
+			return usagef("--server needs BUNDLE")
 		}
 		if len(args) == 0 {
 			warnings, err := validateAlone(cmd, &flags)
@@ -40,9 +47,30 @@ func newValidateCommand() *cobra.Command {
 		if err != nil {
 			return printVerdict(cmd, *output, nil, err)
 		}
-		return printVerdict(cmd, *output, r.warnings(), nil)
+		warnings := r.warnings()
+		if *server {
+			var said findings
+			said, err = validateOnServer(cmd, cluster, r)
+			warnings = append(warnings, said...)
+		}
+		return printVerdict(cmd, *output, warnings, err)
 	}
 	return cmd
+}
+
+func validateOnServer(cmd *cobra.Command, cluster clusterFlags, r *rendering) (warnings findings, _ error) {
+	engine, err := (&engineFlags{clusterFlags: cluster, namespace: r.input.SystemNamespace}).engine()
+	if err != nil {
+		return nil, err
+	}
+	said, err := engine.DryRun(cmd.Context(), r.bundle, r.input, r.Result)
+	for _, warning := range said {
+		warnings = append(warnings, finding{Message: warning})
+	}
+	if errors.Is(err, apply.ErrBlocked) {
+		return warnings, findings{{Message: err.Error()}}
+	}
+	return warnings, r.source.explain(err)
 }
 
 // validateAlone checks all that the user's file holds, without a bundle. Problems come as findings.

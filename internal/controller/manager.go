@@ -23,6 +23,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/controller/admission"
 	"olmx.dev/olmx/internal/controller/catalogs"
 	"olmx.dev/olmx/internal/controller/extension"
 	"olmx.dev/olmx/internal/controller/set"
@@ -64,23 +65,18 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	if err != nil {
 		return err
 	}
-	err = mgr.Add(&manager.Server{
-		Name:            "catalogs",
-		Server:          &http.Server{Addr: opts.CatalogAddress, Handler: catalogReconciler.Handler(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute},
-		ShutdownTimeout: new(2 * time.Second),
-	})
+	certProvider := render.CertProvider(opts.CertProvider)
+	err = errors.Join(
+		mgr.Add(&manager.Server{
+			Name:            "catalogs",
+			Server:          &http.Server{Addr: opts.CatalogAddress, Handler: catalogReconciler.Handler(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute},
+			ShutdownTimeout: new(2 * time.Second),
+		}),
+		extension.Setup(mgr, extension.Options{Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: certProvider}),
+		set.Setup(mgr),
+		admission.Setup(mgr, admission.Options{Address: opts.WebhookAddress, Namespace: opts.Namespace, Catalogs: store, CertProvider: certProvider}),
+	)
 	if err != nil {
-		return err
-	}
-
-	err = extension.Setup(mgr, extension.Options{
-		Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: render.CertProvider(opts.CertProvider),
-	})
-	if err != nil {
-		return err
-	}
-
-	if err := set.Setup(mgr); err != nil {
 		return err
 	}
 

@@ -61,7 +61,8 @@ type Options struct {
 func (o Options) namespace() string { return cmp.Or(o.Namespace, DefaultNamespace) }
 
 // Manifests returns olmx's objects, in an order that suits both "kubectl apply" and "kubectl delete": the CRDs come
-// first, so that the controller learns that olmx is being removed before anything else goes.
+// first, so that the controller learns that olmx is being removed before anything else goes. The webhooks come last,
+// since one of them holds the rest back until the controller has let go of every extension.
 func Manifests(opts Options) ([]manifest.Object, error) {
 	objects, err := customResourceDefinitions()
 	if err != nil {
@@ -69,7 +70,7 @@ func Manifests(opts Options) ([]manifest.Object, error) {
 	}
 	ns := opts.namespace()
 	for _, typed := range []any{
-		namespace(ns), serviceAccount(ns), clusterRole(), clusterRoleBinding(ns), service(ns), deployment(opts), budget(ns),
+		namespace(ns), serviceAccount(ns), clusterRole(), clusterRoleBinding(ns), service(ns), deployment(opts), budget(ns), admission(ns),
 	} {
 		obj, err := manifest.From(typed)
 		if err != nil {
@@ -148,7 +149,7 @@ func service(ns string) *corev1.Service {
 		ObjectMeta: metav1.ObjectMeta{Name: ServiceName, Namespace: ns},
 		Spec: corev1.ServiceSpec{
 			Selector: podLabels(),
-			Ports:    []corev1.ServicePort{port("webhook", 443), port("catalogs", 80), port("metrics", MetricsPort)},
+			Ports:    []corev1.ServicePort{port("webhook", WebhookPort), port("catalogs", 80), port("metrics", MetricsPort)},
 		},
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -64,8 +63,7 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 		}
 		in.Report("deleted %s", obj.Ref)
 	}
-	// The controller registers its admission webhook itself, since only it knows the certificate.
-	return in.Client.DeleteAllOf(ctx, &admissionv1.ValidatingWebhookConfiguration{}, client.MatchingLabels{NameLabel: appName})
+	return nil
 }
 
 // awaitRemoval waits for an object that is being deleted. For a CRD whose resources the controller does not let go

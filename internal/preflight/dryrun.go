@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"olmx.dev/olmx/internal/apply"
 	"olmx.dev/olmx/internal/config"
@@ -78,16 +80,16 @@ func (d DryRun) worthTrying(change apply.Change) bool {
 }
 
 func (d DryRun) try(ctx context.Context, change apply.Change) ([]string, error) {
-	opts := kube.ApplyOptions{DryRun: true, MetadataOnly: true}
 	switch {
 	case change.Live == nil:
-	case change.Object.IsWorkload() && (change.Action != apply.Update || change.TurnsToRecreate()):
-		// The update itself would be refused, for a reason that the apply takes out of its way.
-		return d.tryAsNew(ctx, change.Object)
-	default:
-		opts.UID = change.Live.UID
+		if warnings, err := d.send(ctx, change.Object, ""); !apierrors.IsConflict(err) {
+			return warnings, err
+		}
+	case !change.Object.IsWorkload() || change.Action == apply.Update && !change.TurnsToRecreate():
+		return d.send(ctx, change.Object, change.Live.UID)
 	}
-	return d.send(ctx, change.Object, opts)
+	// Its name is taken, or the update would be refused for a reason that the apply takes out of its way.
+	return d.tryAsNew(ctx, change.Object)
 }
 
 const trialSuffix = "-olmx-try"
@@ -95,18 +97,20 @@ const trialSuffix = "-olmx-try"
 func (d DryRun) tryAsNew(ctx context.Context, obj manifest.Object) ([]string, error) {
 	const longest = 63 - len(trialSuffix)
 	obj.Name = strings.TrimRight(obj.Name[:min(len(obj.Name), longest)], ".") + trialSuffix
-	return d.send(ctx, obj, kube.ApplyOptions{DryRun: true, MetadataOnly: true})
+	return d.send(ctx, obj, "")
 }
 
-func (d DryRun) send(ctx context.Context, obj manifest.Object, opts kube.ApplyOptions) ([]string, error) {
+func (d DryRun) send(ctx context.Context, obj manifest.Object, uid types.UID) ([]string, error) {
+	opts := kube.ApplyOptions{UID: uid, DryRun: true, MetadataOnly: true}
 	applied, err := d.Applier.Client.Apply(ctx, obj, opts)
 	if !apierrors.IsNotFound(err) || obj.Namespace == "" {
 		return applied.Warnings, err
 	}
-	// An apply creates its object, so it is the namespace that is missing.
-	obj.Namespace = d.Namespace
-	if applied, err = d.Applier.Client.Apply(ctx, obj, opts); apierrors.IsConflict(err) && !strings.HasSuffix(obj.Name, trialSuffix) {
-		return d.tryAsNew(ctx, obj)
+	// An apply creates its object, so it is the namespace that is missing. The CLI may not find olmx's either.
+	for _, obj.Namespace = range []string{d.Namespace, metav1.NamespaceDefault} {
+		if applied, err = d.Applier.Client.Apply(ctx, obj, opts); !apierrors.IsNotFound(err) {
+			break
+		}
 	}
 	// The stand-in's Pod Security level says nothing about a namespace that has none yet.
 	return slices.DeleteFunc(applied.Warnings, func(w string) bool { return strings.Contains(w, "PodSecurity") }), err

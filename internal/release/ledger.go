@@ -110,12 +110,13 @@ func (l *Ledger) Bundle(ctx context.Context, extension, digest string) ([]byte, 
 func (l *Ledger) Deleted(secret string) (string, bool) {
 	extension, ok := l.index.extensionOf(secret)
 	if ok {
-		l.doubt(extension)
+		l.Forget(extension)
 	}
 	return extension, ok
 }
 
-func (l *Ledger) doubt(extension string) {
+// Forget drops what is cached of an extension, so that the next call reads the cluster.
+func (l *Ledger) Forget(extension string) {
 	l.index.doubt(extension)
 	l.heads.drop(extension)
 }

@@ -78,7 +78,7 @@ func (l *Ledger) writeRelease(ctx context.Context, extension string, release *he
 // wrote follows a write in the index. After a failure the Secret may or may not exist.
 func (l *Ledger) wrote(extension string, e entry, err error) error {
 	if err != nil {
-		l.doubt(extension)
+		l.Forget(extension)
 		return fmt.Errorf("write the ledger: %w", err)
 	}
 	l.index.put(extension, e)

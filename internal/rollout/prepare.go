@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,7 +31,7 @@ func (e *Engine) Prepare(ctx context.Context, ext *v1.ClusterExtension, past Pas
 		return nil, apply.Blocked("the bundle %s is of the package %s, but %s is installed; another package needs another ClusterExtension",
 			candidate.Source.Name, candidate.Source.Package, head.Bundle.Package)
 	}
-	rendered, err := render.Render(candidate.Bundle, e.renderInput(ext, ext.Spec.InlineConfig()))
+	rendered, err := e.Render(ext, candidate.Bundle)
 	if err != nil {
 		return nil, err
 	}
@@ -70,10 +69,6 @@ func (e *Engine) Prepare(ctx context.Context, ext *v1.ClusterExtension, past Pas
 	rev.Warnings = append(rev.Warnings, rollout.Plan.Warnings...)
 	rollout.bundle = candidate.Bundle
 	return rollout, nil
-}
-
-func (e *Engine) renderInput(ext *v1.ClusterExtension, config []byte) render.Input {
-	return render.Input{Name: ext.Name, Namespace: ext.Spec.Namespace, Config: config, SystemNamespace: e.Namespace, CertProvider: e.CertProvider}
 }
 
 func (e *Engine) newRevision(ext *v1.ClusterExtension, past Past, source release.Bundle, rendered *render.Result) (*release.Revision, error) {
@@ -132,34 +127,12 @@ func (e *Engine) checkPlan(ctx context.Context, ext *v1.ClusterExtension, candid
 		e.CertProvider == render.CertProviderCertManager {
 		return errors.New("the controller runs with --cert-provider cert-manager, but the cluster does not serve cert-manager.io/v1")
 	}
-	dryRun := preflight.DryRun{
-		Applier: e.Applier, Namespace: e.Namespace, Rendered: rendered,
-		Unconfigured: func() ([]manifest.Object, error) { return e.unconfigured(ext, candidate.Bundle) },
-	}
-	warnings, err := dryRun.Run(ctx, plan)
+	warnings, err := e.dryRun(candidate.Bundle, e.renderInput(ext, ext.Spec.InlineConfig()), rendered).Run(ctx, plan)
 	if err != nil {
 		return err
 	}
 	rollout.Revision.Warnings = append(rollout.Revision.Warnings, warnings...)
 	return preflight.WatchedNamespaces(ctx, e.Client, plan)
-}
-
-// unconfigured renders a bundle with only the keys that it may not do without.
-func (e *Engine) unconfigured(ext *v1.ClusterExtension, b *bundle.Bundle) ([]manifest.Object, error) {
-	var watched struct {
-		One     string   `json:"watchNamespace,omitempty"`
-		Several []string `json:"watchNamespaces,omitempty"`
-	}
-	_ = json.Unmarshal(ext.Spec.InlineConfig(), &watched) // It has been validated, or is empty.
-	config, err := json.Marshal(watched)
-	if err != nil {
-		return nil, err
-	}
-	rendered, err := render.Render(b, e.renderInput(ext, config))
-	if err != nil {
-		return nil, err
-	}
-	return rendered.Objects, nil
 }
 
 // checkCRDs judges each changed CRD. On a return to an earlier bundle it keeps, in the revision, the newer form of one

@@ -41,7 +41,7 @@ func (e *Engine) Remove(ctx context.Context, ext *v1.ClusterExtension) (apply.Pr
 // Uninstalling reports whether the ClusterExtension CRD is being deleted, and with it every extension.
 // Nobody means to take their operators down that way.
 func (e *Engine) Uninstalling(ctx context.Context) (bool, error) {
-	definition, err := live.Direct{Client: e.Client}.Get(ctx, crd.Ref("clusterextensions."+v1.GroupVersion.Group))
+	definition, err := live.Direct{Client: e.Client}.Get(ctx, crd.Ref(v1.ClusterExtensionCRD))
 	return definition == nil || definition.Deleting, err
 }
 

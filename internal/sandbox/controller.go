@@ -70,6 +70,9 @@ func (s *Sandbox) AddController(ctx context.Context) (_ *Controller, err error) 
 	if err := freeAddresses(&c.MetricsAddress, &c.HealthAddress, &c.CatalogAddress, &c.WebhookAddress); err != nil {
 		return nil, err
 	}
+	s.mu.Lock()
+	s.webhooks = append(s.webhooks, c.WebhookAddress)
+	s.mu.Unlock()
 	// The later of two flags wins, so these replace only what ties the Deployment's arguments to a pod.
 	c.command = slices.Concat([]string{binary}, install.ControllerArgs(install.Options{}), []string{
 		"--kubeconfig=" + c.Kubeconfig,

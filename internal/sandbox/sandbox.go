@@ -70,6 +70,7 @@ type Sandbox struct {
 
 	mu       sync.Mutex
 	replicas int
+	webhooks []string // where each replica serves admission
 	cleanups []func()
 }
 

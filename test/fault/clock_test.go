@@ -78,7 +78,9 @@ func TestCallsSucceedThroughoutRenewals(t *testing.T) {
 		WithWidgets(harness.Version("v1", "size: {type: integer}"), harness.Version("v2", "count: {type: integer}"))
 	ext := cluster.Install(t, operator)
 	ext.ServeWebhooks()
-	serving := func() map[string][]byte { return harness.Get(t, cluster, ext.Name, "renewed-service-cert", &corev1.Secret{}).Data }
+	serving := func() map[string][]byte {
+		return harness.Get(t, cluster, ext.Name, "renewed-service-cert", &corev1.Secret{}).Data
+	}
 	// advance moves the clock, and waits for one key of the Secret to change while another stays.
 	advance := func(shift time.Duration, changes, stays string) {
 		t.Helper()

@@ -4,15 +4,17 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"net/http"
+	"os"
 	"strings"
+	"syscall"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -22,52 +24,68 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// ServeWebhooks answers for an Operator's pods, at its Service's cluster IP and with the certificate in its Secret.
-// It denies what is named "forbidden", and converts between spec.size in v1 and spec.count in v2.
+// ServeWebhooks answers for an extension's pods, at the cluster IP of each Service that has a certificate. It denies
+// what is named "forbidden", and converts between spec.size in v1 and spec.count in v2.
 func (e Extension) ServeWebhooks() (stop func()) {
 	e.t.Helper()
-	service := &corev1.Service{}
-	Eventually(e.t, func(t *assert.CollectT) { Get(t, e.c, e.Name, e.Name+"-service", service) })
-	listener, err := net.Listen("tcp", fmt.Sprintf("%s:%d", service.Spec.ClusterIP, WebhookPort))
-	require.NoError(e.t, err)
-
-	mux := http.NewServeMux()
-	mux.HandleFunc("/validate", review(admit))
-	mux.HandleFunc("/convert", review(convert))
-	server := &http.Server{
-		Handler: mux, ReadHeaderTimeout: Patience, ErrorLog: log.New(io.Discard, "", 0),
-		TLSConfig: &tls.Config{GetCertificate: e.certificate, NextProtos: []string{"http/1.1"}, SessionTicketsDisabled: true},
-	}
+	server := &http.Server{Handler: http.HandlerFunc(answer), ReadHeaderTimeout: Patience, ErrorLog: log.New(io.Discard, "", 0)}
 	server.SetKeepAlivesEnabled(false) // So that every call checks the certificate.
-	go func() { _ = server.Serve(tls.NewListener(listener, server.TLSConfig)) }()
+	var services corev1.ServiceList
+	require.NoError(e.t, e.c.Client.List(context.Background(), &services, client.InNamespace(e.Name)))
+	for _, service := range services.Items {
+		if !e.c.Exists(e.t, e.Name, service.Name+"-cert", &corev1.Secret{}) {
+			continue
+		}
+		config := &tls.Config{SessionTicketsDisabled: true, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return e.certificate(service.Name + "-cert")
+		}}
+		for _, port := range service.Spec.Ports {
+			listener, err := tls.Listen("tcp", fmt.Sprintf("%s:%d", service.Spec.ClusterIP, port.Port), config)
+			if errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.EADDRNOTAVAIL) {
+				e.t.Skipf("this user cannot answer for the Service here: %v", err)
+			}
+			require.NoError(e.t, err)
+			go func() { _ = server.Serve(listener) }()
+		}
+	}
 	stop = func() { _ = server.Close() }
 	e.t.Cleanup(stop)
 	return stop
 }
 
-func (e Extension) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (e Extension) certificate(name string) (*tls.Certificate, error) {
 	var secret corev1.Secret
-	if err := e.c.Client.Get(context.Background(), client.ObjectKey{Namespace: e.Name, Name: e.Name + "-service-cert"}, &secret); err != nil {
+	if err := e.c.Client.Get(context.Background(), client.ObjectKey{Namespace: e.Name, Name: name}, &secret); err != nil {
 		return nil, err
 	}
 	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 	return &pair, err
 }
 
-func review[Review any](answer func(*Review) error) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		var body Review
-		err := json.NewDecoder(r.Body).Decode(&body)
-		if err == nil {
-			err = answer(&body)
-		}
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(body)
+func answer(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err == nil && gjson.GetBytes(body, "kind").Str == "ConversionReview" {
+		body, err = review(body, convert)
+	} else if err == nil {
+		body, err = review(body, admit)
 	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(body)
+}
+
+func review[Review any](body []byte, answer func(*Review) error) ([]byte, error) {
+	var review Review
+	if err := json.Unmarshal(body, &review); err != nil {
+		return nil, err
+	}
+	if err := answer(&review); err != nil {
+		return nil, err
+	}
+	return json.Marshal(review)
 }
 
 func admit(review *admissionv1.AdmissionReview) error {
@@ -89,7 +107,7 @@ func convert(review *apiextensionsv1.ConversionReview) error {
 			return err
 		}
 		obj.SetAPIVersion(review.Request.DesiredAPIVersion)
-		if spec, ok := obj.Object["spec"].(map[string]any); ok && spec[from] != nil {
+		if spec, ok := obj.Object["spec"].(map[string]any); ok && spec[from] != nil && obj.GetKind() == "Widget" {
 			spec[to] = spec[from]
 			delete(spec, from)
 		}

@@ -169,7 +169,7 @@ func deprecation(kind string, d *catalog.Deprecations) string {
 
 func (s *statusBuilder) setWarnings(ext *v1.ClusterExtension, warnings []string) {
 	if ext.Spec.ServiceAccount != nil {
-		warnings = append([]string{"spec.serviceAccount is ignored: olmx installs with its own rights"}, warnings...)
+		warnings = append([]string{v1.ServiceAccountWarning}, warnings...)
 	}
 	s.Warnings = nil
 	for _, warning := range warnings {
