@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/message"
 )
 
 // report is a catalog's status in the making.
@@ -19,24 +20,24 @@ func newReport(c *v1.ClusterCatalog) *report {
 	return r
 }
 
-func (r *report) set(kind string, holds bool, reason, message string) {
+func (r *report) set(kind string, holds bool, reason, text string) {
 	status := metav1.ConditionFalse
 	if holds {
 		status = metav1.ConditionTrue
 	}
 	meta.SetStatusCondition(&r.Conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: reason, Message: bounded(message), ObservedGeneration: r.ObservedGeneration,
+		Type: kind, Status: status, Reason: reason, Message: message.Cut(text, v1.MaxMessageBytes), ObservedGeneration: r.ObservedGeneration,
 	})
 }
 
 // conclude sets every condition but Serving from the reason of Progressing.
-func (r *report) conclude(reason, message string) v1.ClusterCatalogStatus {
+func (r *report) conclude(reason, text string) v1.ClusterCatalogStatus {
 	done, blocked := reason == v1.ReasonSucceeded, reason == v1.ReasonBlocked
-	r.set(v1.TypeProgressing, !blocked, reason, message)
-	r.set(v1.TypeReady, done, reason, message)
+	r.set(v1.TypeProgressing, !blocked, reason, text)
+	r.set(v1.TypeReady, done, reason, text)
 	whileTrue := func(kind string, holds bool) {
 		if holds {
-			r.set(kind, true, reason, message)
+			r.set(kind, true, reason, text)
 		} else {
 			meta.RemoveStatusCondition(&r.Conditions, kind)
 		}
@@ -48,14 +49,14 @@ func (r *report) conclude(reason, message string) v1.ClusterCatalogStatus {
 
 // unavailableStatus is Ready, since the catalog is as its spec asks: tools that wait for it must not hang.
 func unavailableStatus(c *v1.ClusterCatalog) v1.ClusterCatalogStatus {
-	const message = "The catalog is switched off by spec.availabilityMode."
+	const text = "The catalog is switched off by spec.availabilityMode."
 	if c.DeletionTimestamp != nil {
 		return c.Status
 	}
 	r := newReport(c)
 	r.ResolvedSource, r.URLs, r.LastUnpacked = nil, nil, nil
-	r.set(v1.TypeServing, false, v1.ReasonUserSpecifiedUnavailable, message)
-	return r.conclude(v1.ReasonSucceeded, message)
+	r.set(v1.TypeServing, false, v1.ReasonUserSpecifiedUnavailable, text)
+	return r.conclude(v1.ReasonSucceeded, text)
 }
 
 func (t *tracker) status(c *v1.ClusterCatalog, url string) v1.ClusterCatalogStatus {
@@ -85,23 +86,9 @@ func (t *tracker) status(c *v1.ClusterCatalog, url string) v1.ClusterCatalogStat
 	case t.err != nil:
 		return r.conclude(v1.ReasonRetrying, t.err.Error())
 	}
-	message := fmt.Sprintf("Packages loaded: %d.", t.content.packages)
+	text := fmt.Sprintf("Packages loaded: %d.", t.content.packages)
 	if problems := t.content.index.Problems; len(problems) > 0 {
-		message += " The catalog has problems:\n" + strings.Join(problems, "\n")
+		text += " The catalog has problems:\n" + strings.Join(problems, "\n")
 	}
-	return r.conclude(v1.ReasonSucceeded, message)
-}
-
-// bounded cuts a message of one problem a line to what a condition holds.
-func bounded(message string) string {
-	if len(message) > v1.MaxMessageBytes {
-		const room = v1.MaxMessageBytes - 64
-		cut := room
-		if end := strings.LastIndexByte(message[:room], '\n'); end > 0 {
-			cut = end
-		}
-		message = fmt.Sprintf("%s\n(cut short: %d more problems)", message[:cut], strings.Count(message[cut:], "\n"))
-	}
-	// What JSON would alter on the way would differ at every pass.
-	return strings.ToValidUTF8(message, "")
+	return r.conclude(v1.ReasonSucceeded, text)
 }

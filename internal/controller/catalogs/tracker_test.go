@@ -2,7 +2,6 @@ package catalogs
 
 import (
 	"errors"
-	"strings"
 	"testing"
 	"time"
 
@@ -56,10 +55,4 @@ func TestPolling(t *testing.T) {
 	after(second, true, 0, tag, "two", nil)
 	after(second, true, 5*time.Minute, tag, "three", nil)
 	assert.Equal(t, "three", publishedRef(c))
-}
-
-func TestALongMessageSaysHowMuchIsLeftOut(t *testing.T) {
-	got := bounded(strings.Repeat(strings.Repeat("x", 999)+"\n", 99) + "last")
-	assert.LessOrEqual(t, len(got), v1.MaxMessageBytes)
-	assert.True(t, strings.HasSuffix(got, "x\n(cut short: 68 more problems)"), got[len(got)-40:])
 }
