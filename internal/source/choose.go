@@ -78,6 +78,8 @@ func chooseImage(ext *v1.ClusterExtension, past rollout.Past) Choice {
 		return Choice{Bundle: head.Bundle} // A tag is resolved only when the spec changes.
 	case pinned && past.Knows(digest):
 		return Choice{Bundle: release.Bundle{Image: ref, Pinned: ref, Digest: digest}}
+	case head == nil && past.Installed != nil && past.Installed.Image == ref:
+		return Choice{Bundle: *past.Installed} // Restored from a backup, or after a new install of olmx.
 	default:
 		return Choice{Bundle: release.Bundle{Image: ref}}
 	}

@@ -17,23 +17,10 @@ import (
 
 const misspelt = `deploymentConfig: {tolerations: [{efect: NoSchedule}]}`
 
-// routeAdmission brings the webhook up until the test ends. Other tests see it down.
-func routeAdmission(t *testing.T) {
-	require.NoError(t, cluster.RouteAdmission(t.Context()))
-	assertAdmissionAnswers(t)
-}
-
-func assertAdmissionAnswers(t *testing.T) {
-	harness.Eventually(t, func(t *assert.CollectT) {
-		err := cluster.Client.Create(ctx, harness.Manifest("probe", harness.Package("probe", ""), harness.Config(misspelt)), client.DryRunAll)
-		assert.ErrorContains(t, err, `deploymentConfig.tolerations[0].efect: unknown field; did you mean "effect"?`)
-	})
-}
-
 func TestAdmissionRefusesWhatTheControllerWould(t *testing.T) {
 	ext := cluster.Install(t, harness.NewOperator("admitted", "1.0.0"))
 	ext.Edit(harness.Config(misspelt)).Says(v1.ReasonInvalidConfiguration, "deploymentConfig.tolerations[0].efect")
-	routeAdmission(t)
+	cluster.RouteAdmission(t)
 
 	ext.Edit(harness.Annotation("a", "b"))
 	ext.Edit(harness.Policy(v1.DeletionPolicyDelete)) // Neither is held back by the config that got in before.
@@ -64,7 +51,7 @@ spec:
 }
 
 func TestTheOtherReplicaFinishesAnUpgrade(t *testing.T) {
-	routeAdmission(t)
+	cluster.RouteAdmission(t)
 	served := cluster.Publish(t, "handover", releases("handover", "1.0.0", "1.1.0", "1.2.0", "1.3.0")...)
 	ext := cluster.Apply(t, "handover", harness.Package("handover", "1.0.0"))
 	ext.Ready()
@@ -83,7 +70,7 @@ func TestTheOtherReplicaFinishesAnUpgrade(t *testing.T) {
 	ext.Edit(harness.Package("handover", "1.3.0")).Says(v1.ReasonRollingOut)
 	cluster.Controller.Crash()
 	require.NotEqual(t, "1.3.0", ext.Get().Status.Install.Bundle.Version, "the leader died in the middle")
-	assertAdmissionAnswers(t)
+	cluster.AwaitAdmission(t)
 	harness.Eventually(t, func(t *assert.CollectT) {
 		response, err := http.Get("http://" + second.CatalogAddress + strings.TrimPrefix(served.Status.URLs.Base, "http://"+cluster.Controller.CatalogAddress) + "/api/v1/all")
 		require.NoError(t, err)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -119,11 +120,45 @@ func (c Cluster) OLMX(t testing.TB, stdin string, args ...string) (string, int) 
 	binary, err := olmxBinary()
 	require.NoError(t, err)
 	cmd := exec.Command(binary, args...)
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig, "XDG_CACHE_HOME="+c.Dir)
+	cmd.Env = c.environment()
 	cmd.Stdin = strings.NewReader(stdin)
 	out, err := cmd.CombinedOutput()
 	require.NotNil(t, cmd.ProcessState, "%v", err)
 	return string(out), cmd.ProcessState.ExitCode()
+}
+
+// Shell runs a script of the manual in dir, with olmx and kubectl at hand, and returns all that it prints.
+func (c Cluster) Shell(t testing.TB, dir, script string) string {
+	t.Helper()
+	binary, err := olmxBinary()
+	require.NoError(t, err)
+	cmd := exec.Command("bash", "-euo", "pipefail", "-c", script)
+	cmd.Dir = dir
+	cmd.Env = append(c.environment(), "PATH="+filepath.Dir(binary)+":"+filepath.Dir(c.Sandbox.Kubectl)+":"+os.Getenv("PATH"))
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s\n%s", script, out)
+	return string(out)
+}
+
+func (c Cluster) environment() []string {
+	return append(os.Environ(), "KUBECONFIG="+c.Kubeconfig, "KUBECACHEDIR="+c.Dir, "XDG_CACHE_HOME="+c.Dir, "REGISTRY="+c.Registry)
+}
+
+// RouteAdmission brings olmx's webhook up until the test ends. Otherwise it is down.
+func (c Cluster) RouteAdmission(t testing.TB) {
+	t.Helper()
+	require.NoError(t, c.Sandbox.RouteAdmission(t.Context()))
+	c.AwaitAdmission(t)
+}
+
+// AwaitAdmission waits until the webhook refuses a misspelt config.
+func (c Cluster) AwaitAdmission(t testing.TB) {
+	t.Helper()
+	Eventually(t, func(t *assert.CollectT) {
+		probe := Manifest("probe", Package("probe", ""), Config(`deploymentConfig: {tolerations: [{efect: NoSchedule}]}`))
+		assert.ErrorContains(t, c.Client.Create(context.Background(), probe, client.DryRunAll),
+			`deploymentConfig.tolerations[0].efect: unknown field; did you mean "effect"?`)
+	})
 }
 
 // RecordWrites returns a function that lists the controller's writes since this call, apart from its lease's.

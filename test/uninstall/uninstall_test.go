@@ -14,6 +14,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/manifest"
 	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/internal/testdata"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -60,9 +61,26 @@ func TestOperatorsOutliveOLMX(t *testing.T) {
 		reinstall(t)
 	}))
 
-	t.Run("kubectl delete of the exported manifests, with the ledger", func(t *testing.T) {
-		cluster.Kubectl(t, "delete", "--filename", exported, "--wait=false")
+	require.True(t, t.Run("kubectl delete of the exported manifests, with the ledger", func(t *testing.T) {
+		cluster.RouteAdmission(t)
+		cluster.Kubectl(t, "delete", "--filename", exported, "--timeout=1m")
 		assertWhole(t)
 		reinstall(t)
+	}))
+
+	t.Run("the manual's backup and restore", func(t *testing.T) {
+		blocks := testdata.CodeBlocks(t, "docs/operating.md", "sh")
+		backup, restore := blocks[len(blocks)-2], blocks[len(blocks)-1]
+		dir := t.TempDir()
+		cluster.Shell(t, dir, backup)
+		olmx(t, "uninstall")
+		cluster.Controller.Crash()
+		cluster.Kubectl(t, "delete", "namespace", "olmx-system")
+
+		cluster.StopRegistry() // The backup has the bundle.
+		cluster.Shell(t, dir, restore)
+		require.NoError(t, cluster.Controller.Start(t.Context()))
+		assert.EqualValues(t, 2, cluster.Extension(t, operator.Name).Ready().Status.Install.Revision)
+		assertWhole(t)
 	})
 }

@@ -128,7 +128,7 @@ const (
 // nextLook returns when to reconcile again if no watch fires.
 func (r *reconciler) nextLook(ext *v1.ClusterExtension, result outcome) time.Duration {
 	next := resync
-	if _, retry := classify(result.problem()); retry {
+	if _, retry := classify(result.refusal); retry || result.err != nil {
 		next = r.backoff.When(ext.Name)
 	} else {
 		r.backoff.Forget(ext.Name)
