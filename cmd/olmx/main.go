@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"olmx.dev/olmx/internal/cli"
+	_ "olmx.dev/olmx/internal/cli/heapfloor"
 )
 
 func main() { os.Exit(cli.Main()) }
