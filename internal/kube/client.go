@@ -25,8 +25,10 @@ const FieldManager = "olmx"
 
 const (
 	requestTimeout = time.Minute
-	acceptJSON     = "application/json"
-	acceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+	// wholeCollection stands in for a name. It is not "", so that a name that is missing by mistake stays an error.
+	wholeCollection = "\x00"
+	acceptJSON      = "application/json"
+	acceptMetadata  = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 )
 
 // Client talks to one API server. It is safe for concurrent use.
@@ -81,16 +83,37 @@ func (c *Client) Get(ctx context.Context, ref manifest.Ref, typed any) (bool, er
 
 // MergePatch sends patch as a JSON merge patch.
 func (c *Client) MergePatch(ctx context.Context, ref manifest.Ref, patch any, subresource ...string) error {
+	return c.MergePatchAs(ctx, FieldManager, ref, patch, subresource...)
+}
+
+// MergePatchAs is MergePatch for fields that another manager than olmx is to own.
+func (c *Client) MergePatchAs(ctx context.Context, manager string, ref manifest.Ref, patch any, subresource ...string) error {
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return fmt.Errorf("encode a patch for %s: %w", ref, err)
 	}
-	request := c.rest.Patch(types.MergePatchType).Param("fieldManager", FieldManager).
+	request := c.rest.Patch(types.MergePatchType).Param("fieldManager", manager).
 		SetHeader("Accept", acceptMetadata).Body(body)
 	if _, err := c.send(ctx, ref, request, subresource...); err != nil {
 		return fmt.Errorf("patch %s: %w", ref, err)
 	}
 	return nil
+}
+
+// Create sends a new object, and returns it as the server stored it, or with dryRun would have.
+func (c *Client) Create(ctx context.Context, ref manifest.Ref, body []byte, dryRun bool) ([]byte, error) {
+	request := c.rest.Post().Param("fieldManager", FieldManager).
+		SetHeader("Content-Type", acceptJSON).SetHeader("Accept", acceptJSON).Body(body)
+	if dryRun {
+		request.Param("dryRun", metav1.DryRunAll)
+	}
+	collection := ref
+	collection.Name = wholeCollection
+	created, err := c.send(ctx, collection, request)
+	if err != nil {
+		return nil, fmt.Errorf("create %s: %w", ref, err)
+	}
+	return created, nil
 }
 
 // Delete deletes an object if it still meets the preconditions. One that is gone already is no error.
@@ -125,8 +148,10 @@ func (c *Client) do(ctx context.Context, ref manifest.Ref, request *rest.Request
 		return rest.Result{}, err
 	}
 	request = request.AbsPath(apiPath(resource.GroupVersion())).
-		NamespaceIfScoped(ref.Namespace, resource.Namespaced).Resource(resource.Resource).Name(ref.Name).
-		SubResource(subresource...)
+		NamespaceIfScoped(ref.Namespace, resource.Namespaced).Resource(resource.Resource)
+	if ref.Name != wholeCollection {
+		request = request.Name(ref.Name).SubResource(subresource...)
+	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	result := request.Do(ctx)

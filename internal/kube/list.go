@@ -14,9 +14,11 @@ import (
 
 const defaultPageSize = 200
 
-// Query selects objects in all namespaces.
+// Query selects objects.
 type Query struct {
-	Resource      schema.GroupVersionResource
+	Resource schema.GroupVersionResource
+	// Namespace is empty for all.
+	Namespace     string
 	LabelSelector string
 	PageSize      int
 }
@@ -57,7 +59,8 @@ func (c *Client) page(ctx context.Context, query Query, accept, next string) (pa
 	if query.PageSize == 0 {
 		query.PageSize = defaultPageSize
 	}
-	result := c.rest.Get().AbsPath(apiPath(query.Resource.GroupVersion())).Resource(query.Resource.Resource).
+	result := c.rest.Get().AbsPath(apiPath(query.Resource.GroupVersion())).
+		NamespaceIfScoped(query.Namespace, query.Namespace != "").Resource(query.Resource.Resource).
 		Param("labelSelector", query.LabelSelector).Param("limit", strconv.Itoa(query.PageSize)).Param("continue", next).
 		SetHeader("Accept", accept).Timeout(requestTimeout).Do(ctx)
 	if err := result.Error(); err != nil {

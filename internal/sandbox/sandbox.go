@@ -35,6 +35,9 @@ type Options struct {
 	NoController bool
 	// APIServerOnly leaves out kube-controller-manager, the Nodes and the pod simulator.
 	APIServerOnly bool
+	// CRDs are installed before kube-controller-manager starts. Its garbage collector takes up to 30 seconds to
+	// notice a kind that comes later.
+	CRDs []manifest.Object
 	// Audit records write requests, for Writes.
 	Audit bool
 	// ControllerBinary is the controller to run. When empty it is $OLMX_CONTROLLER, or else built from the source.
@@ -102,6 +105,9 @@ func (s *Sandbox) start(ctx context.Context) (err error) {
 	if err := s.startAPIServer(ctx); err != nil {
 		return err
 	}
+	if err := s.apply(ctx, s.opts.CRDs); err != nil {
+		return err
+	}
 	if !s.opts.APIServerOnly {
 		if err := s.startControllerManager(); err != nil {
 			return err
@@ -163,6 +169,10 @@ func (s *Sandbox) InstallOLMX(ctx context.Context) error {
 	objects = slices.DeleteFunc(objects, func(obj manifest.Object) bool {
 		return obj.Is(manifest.Deployment, manifest.DisruptionBudget)
 	})
+	return s.apply(ctx, objects)
+}
+
+func (s *Sandbox) apply(ctx context.Context, objects []manifest.Object) error {
 	if err := install.Apply(ctx, s.Client, objects); err != nil {
 		return err
 	}
