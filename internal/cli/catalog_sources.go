@@ -21,6 +21,8 @@ import (
 
 const catalogDownloadTimeout = 10 * time.Minute
 
+var errNoCatalog = errors.New("it has no available ClusterCatalog")
+
 // catalogFlags choose the catalogs to read: those that --catalog names, or else the cluster's.
 type catalogFlags struct {
 	names   []string
@@ -92,7 +94,7 @@ func (f *catalogFlags) loadFromCluster(cmd *cobra.Command) ([]catalog.Source, er
 		sources = append(sources, source)
 	}
 	if len(sources) == 0 {
-		return nil, errors.New("it has no available ClusterCatalog")
+		return nil, errNoCatalog
 	}
 	return sources, nil
 }

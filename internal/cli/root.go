@@ -54,6 +54,7 @@ Exit codes: 0 fine; 1 the input was refused, or diff found a difference;
 		newVersionsCommand(),
 		newBundleCommand(),
 		newCatalogCommand(),
+		newMigrateCommand(),
 		newInstallCommand(),
 		newUninstallCommand(),
 		newVersionCommand(),

@@ -1,0 +1,287 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"olmx.dev/olmx/internal/bundle"
+	"olmx.dev/olmx/internal/migrate"
+	bundlesource "olmx.dev/olmx/internal/source"
+)
+
+const subscriptionsUsage = " (NAMESPACE/SUBSCRIPTION... | --all)"
+
+func newMigrateCommand() *cobra.Command {
+	return newGroup("migrate", "Move operators over from OLMv0",
+		newMigrateConvertCommand(), newMigrateCheckCommand(), newMigrateApplyCommand(), newMigrateRollbackCommand())
+}
+
+// migration is what check, apply and rollback share.
+type migration struct {
+	migrate.Migrator
+	cmd     *cobra.Command
+	cluster engineFlags
+	all     bool
+	timeout time.Duration
+}
+
+func newMigration(cmd *cobra.Command) *migration {
+	m := &migration{cmd: cmd}
+	m.cluster.add(cmd)
+	cmd.Flags().BoolVar(&m.all, "all", false, "every Subscription")
+	return m
+}
+
+func (m *migration) addCheckFlags() {
+	addTrustFlag(m.cmd, &m.Trusted)
+	addRegistryFlags(m.cmd)
+}
+
+func (m *migration) addWriteFlags() {
+	m.cmd.Flags().DurationVar(&m.timeout, "timeout", 10*time.Minute, "how long one operator may take")
+}
+
+// connect returns the Subscriptions that the arguments name, which for --all are none.
+func (m *migration) connect(args []string) (names []migrate.Key, _ error) {
+	if m.all == (len(args) > 0) {
+		return nil, usagef("give either NAMESPACE/SUBSCRIPTION or --all")
+	}
+	for _, arg := range args {
+		namespace, name, _ := strings.Cut(arg, "/")
+		if namespace == "" || name == "" {
+			return nil, usagef("%q: write NAMESPACE/SUBSCRIPTION", arg)
+		}
+		names = append(names, migrate.Key{Namespace: namespace, Name: name})
+	}
+	engine, err := m.cluster.engine()
+	if err != nil {
+		return nil, err
+	}
+	m.Client, m.Namespace, m.Settle = engine.Client, engine.Namespace, migrate.DefaultSettle
+	m.Report = func(migrate.Key, string) {}
+	if stderr, ok := m.cmd.ErrOrStderr().(*os.File); ok && term.IsTerminal(int(stderr.Fd())) {
+		m.Report = func(key migrate.Key, step string) { printLine(stderr, "%s: %s", key, step) }
+	}
+	return names, nil
+}
+
+func (m *migration) check(args []string) ([]*migrate.Plan, error) {
+	names, err := m.connect(args)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := listExtensions(m.cmd.Context(), m.Client); err != nil {
+		return nil, err
+	}
+	m.Catalogs, err = (&catalogFlags{cluster: m.cluster.clusterFlags}).loadFromCluster(m.cmd)
+	if err != nil && !errors.Is(err, errNoCatalog) {
+		return nil, fmt.Errorf("read the cluster's catalogs: %w", err)
+	}
+	images, err := imageClient(m.cmd)
+	if err != nil {
+		return nil, err
+	}
+	m.Pull = func(ctx context.Context, ref string) (*bundle.Bundle, error) {
+		pulled, err := bundlesource.Pull(ctx, images, ref)
+		return pulled.Bundle, err
+	}
+	plans, err := m.Check(m.cmd.Context(), names)
+	if err == nil && len(plans) == 0 {
+		fmt.Fprintln(m.cmd.ErrOrStderr(), "the cluster has no Subscription")
+	}
+	return plans, err
+}
+
+// carryOut does the plans that are ready. One that fails holds back only those that must follow it.
+func (m *migration) carryOut(plans []*migrate.Plan, do func(context.Context, *migrate.Plan) error, done func(*migrate.Plan) string) error {
+	for _, plan := range plans {
+		if !plan.Ready {
+			continue
+		}
+		if i := slices.IndexFunc(plan.After, func(first *migrate.Plan) bool { return first.Err != nil || !first.Ready }); i >= 0 {
+			plan.Err = fmt.Errorf("left alone, since %s had to go first", plan.After[i].Subscription)
+		} else {
+			ctx, cancel := context.WithTimeout(m.cmd.Context(), m.timeout)
+			plan.Err = do(ctx, plan)
+			cancel()
+		}
+		switch {
+		case plan.Err != nil:
+			printLine(m.cmd.ErrOrStderr(), "error: %s: %v", plan.Subscription, plan.Err)
+		case plan.Ready:
+			printLine(m.cmd.OutOrStdout(), "%s: %s", plan.Subscription, done(plan))
+		default:
+			printPlans(m.cmd.ErrOrStderr(), []*migrate.Plan{plan})
+		}
+		if m.cmd.Context().Err() != nil {
+			break
+		}
+	}
+	return outcomeOf(plans)
+}
+
+// outcomeOf turns plans into an exit code.
+func outcomeOf(plans []*migrate.Plan) error {
+	var failed []string
+	for _, plan := range plans {
+		if plan.Err != nil {
+			failed = append(failed, plan.Subscription)
+		}
+	}
+	if len(failed) > 0 {
+		return fmt.Errorf("not finished with %s; once the cause is gone, run the command again", strings.Join(failed, ", "))
+	}
+	if slices.ContainsFunc(plans, func(plan *migrate.Plan) bool { return !plan.Ready }) {
+		return errReported
+	}
+	return nil
+}
+
+func newMigrateCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "check" + subscriptionsUsage,
+		Short:   "Say which operators can move, and what would change",
+		Long:    "Say which operators can move, and what would change. This writes nothing, and exits with 1 if one cannot.",
+		Example: "  olmx migrate check --all\n  olmx migrate check storage/etcd -o json",
+	}
+	m := newMigration(cmd)
+	m.addCheckFlags()
+	output := outputFlag(cmd, "text", "json")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		plans, err := m.check(args)
+		if err != nil {
+			return err
+		}
+		if *output == "json" {
+			err = printJSON(cmd.OutOrStdout(), append([]*migrate.Plan{}, plans...))
+		} else {
+			printPlans(cmd.OutOrStdout(), plans)
+		}
+		return cmp.Or(err, outcomeOf(plans))
+	}
+	return cmd
+}
+
+func newMigrateApplyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply" + subscriptionsUsage,
+		Short: "Take running operators over from OLMv0, without a restart",
+		Long: `Take running operators over from OLMv0, without a restart.
+
+Those that "olmx migrate check" refuses are left untouched, and the others go on.
+After an interruption, run it again, or run "olmx migrate rollback".`,
+		Example: "  olmx migrate apply storage/etcd\n  olmx migrate apply --all --yes --backup olmv0.json",
+	}
+	m := newMigration(cmd)
+	m.addCheckFlags()
+	m.addWriteFlags()
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	file := cmd.Flags().String("backup", "", "also add the backups to this `file`; they hold the keys of the operators' webhooks")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		plans, err := m.check(args)
+		if err != nil {
+			return err
+		}
+		printPlans(cmd.ErrOrStderr(), plans)
+		moving := slices.DeleteFunc(slices.Clone(plans), func(plan *migrate.Plan) bool { return !plan.Ready || plan.Moved })
+		if len(moving) == 0 {
+			return outcomeOf(plans)
+		}
+		if !*yes && !confirm(cmd, fmt.Sprintf("Move %d of %d to olmx?", len(moving), len(plans))) {
+			return refuse(errors.New("nothing was changed; answer yes, or use --yes"))
+		}
+		if *file != "" {
+			m.Copy = func(b *migrate.Backup) error { return appendBackup(*file, b) }
+		}
+		return m.carryOut(plans, m.Apply, func(plan *migrate.Plan) string { return "moved to the ClusterExtension " + plan.Extension.Name })
+	}
+	return cmd
+}
+
+func confirm(cmd *cobra.Command, question string) bool {
+	fmt.Fprint(cmd.ErrOrStderr(), question+" [y/N] ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // No answer is a no.
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-cmd.Context().Done():
+		return false
+	case word := <-answer:
+		return word == "y" || word == "yes"
+	}
+}
+
+// appendBackup keeps what the file has, which may be the only other copy of an earlier run's backups.
+func appendBackup(name string, b *migrate.Backup) error {
+	if info, err := os.Stat(name); err == nil && info.Size() > 0 {
+		if _, err := readBackups(name); err != nil {
+			return err
+		}
+	}
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(b.Encode(file), file.Sync(), file.Close())
+}
+
+func readBackups(name string) (map[migrate.Key]*migrate.Backup, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	backups, err := migrate.ReadBackups(file)
+	if err != nil {
+		return nil, refuse(fmt.Errorf("%s: %w", name, err))
+	}
+	return backups, nil
+}
+
+func newMigrateRollbackCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rollback" + subscriptionsUsage,
+		Short: "Return operators to OLMv0",
+		Long: `Return operators to OLMv0, from the backup that "olmx migrate apply" made, however far that came.
+Every custom resource stays. Changes to the ClusterExtension since the move are lost.`,
+		Example: "  olmx migrate rollback storage/etcd",
+	}
+	m := newMigration(cmd)
+	m.addWriteFlags()
+	file := cmd.Flags().String("backup", "", "a `file` from apply --backup, for backups that the cluster has lost")
+	cmd.Flags().BoolP("yes", "y", false, "accepted for symmetry with apply; rollback does not ask")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		names, err := m.connect(args)
+		if err != nil {
+			return err
+		}
+		var fromFile map[migrate.Key]*migrate.Backup
+		if *file != "" {
+			if fromFile, err = readBackups(*file); err != nil {
+				return err
+			}
+		}
+		plans, err := m.PlanRollback(cmd.Context(), names, fromFile)
+		if err != nil {
+			return err
+		}
+		if len(plans) == 0 {
+			fmt.Fprintf(cmd.ErrOrStderr(), "the namespace %s has no backup\n", m.Namespace)
+		}
+		printPlans(cmd.ErrOrStderr(), slices.DeleteFunc(slices.Clone(plans), func(plan *migrate.Plan) bool { return plan.Ready }))
+		return m.carryOut(plans, m.Rollback, func(*migrate.Plan) string { return "returned to OLMv0" })
+	}
+	return cmd
+}

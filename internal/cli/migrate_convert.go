@@ -1,0 +1,182 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/migrate"
+)
+
+func addTrustFlag(cmd *cobra.Command, trusted *[]string) {
+	cmd.Flags().StringSliceVar(trusted, "trust-namespace", nil,
+		"a `namespace` whose CatalogSources, and whose operators under a scoped OperatorGroup, may gain cluster-wide power; repeatable")
+}
+
+func newMigrateConvertCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "convert [-f FILE]...",
+		Short: "Print the ClusterCatalogs and ClusterExtensions for OLMv0's objects",
+		Long: `Print the ClusterCatalogs and ClusterExtensions for the CatalogSources and Subscriptions
+in files, or without -f on the cluster. What is dropped or assumed goes to standard error.
+
+This changes nothing. An operator that runs already is moved by "olmx migrate apply".`,
+		Example: "  olmx migrate convert -f gitops/operators/\n  olmx migrate convert --catalogs-only | kubectl apply -f -",
+		Args:    arguments(),
+	}
+	var (
+		converter migrate.Converter
+		catalogs  catalogFlags
+	)
+	files := cmd.Flags().StringArrayP("filename", "f", nil, "a file, a directory, or - for standard input; repeatable")
+	namespace := cmd.Flags().StringP("namespace", "n", "", "the namespace of objects that name none")
+	images := cmd.Flags().StringArray("catalog-image", nil, "`NAME=REF`, the image for a CatalogSource; repeatable")
+	catalogsOnly := cmd.Flags().Bool("catalogs-only", false, "print no ClusterExtensions")
+	addTrustFlag(cmd, &converter.Trusted)
+	catalogs.add(cmd)
+	cmd.Flag("catalog").Usage = "a catalog directory or image that tells default channels and versions; repeatable"
+	output := outputFlag(cmd, "yaml", "json")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		converter.CatalogImages = map[string]string{}
+		for _, text := range *images {
+			name, ref, _ := strings.Cut(text, "=")
+			if name == "" || ref == "" {
+				return usagef("--catalog-image %q: write NAME=REF", text)
+			}
+			converter.CatalogImages[name] = ref
+		}
+		c := &conversion{cmd: cmd}
+		var inventory *migrate.Inventory
+		if len(*files) > 0 {
+			inventory, err = c.readFiles(*files, *namespace)
+		} else {
+			inventory, err = readOLMv0(cmd, catalogs.cluster)
+		}
+		if err != nil {
+			return err
+		}
+		if len(catalogs.names) > 0 {
+			if converter.Catalogs, err = catalogs.load(cmd); err != nil {
+				return err
+			}
+		} else if len(*files) == 0 && !*catalogsOnly {
+			// There are none before olmx is installed. Where one is missed, the Subscription's notes say so.
+			converter.Catalogs, _ = catalogs.loadFromCluster(cmd)
+		}
+		return c.print(converter, inventory, *catalogsOnly, *output)
+	}
+	return cmd
+}
+
+func readOLMv0(cmd *cobra.Command, cluster clusterFlags) (*migrate.Inventory, error) {
+	engine, err := (&engineFlags{clusterFlags: cluster}).engine()
+	if err != nil {
+		return nil, err
+	}
+	return (&migrate.Migrator{Client: engine.Client}).Inventory(cmd.Context())
+}
+
+// conversion goes on past what it refuses, and remembers that it did.
+type conversion struct {
+	cmd     *cobra.Command
+	refused bool
+}
+
+func (c *conversion) report(prefix string, found migrate.Findings) {
+	for _, note := range found.Notes {
+		printLine(c.cmd.ErrOrStderr(), "warning: %s%s", prefix, note)
+	}
+	for _, problem := range found.Problems {
+		printLine(c.cmd.ErrOrStderr(), "error: %s%s", prefix, problem)
+		c.refused = true
+	}
+}
+
+func (c *conversion) readFiles(names []string, namespace string) (*migrate.Inventory, error) {
+	inventory := migrate.NewInventory()
+	for _, name := range names {
+		paths, err := manifestsIn(name)
+		if err != nil {
+			return nil, err
+		}
+		for _, path := range paths {
+			file, err := readInput(c.cmd, path)
+			if errors.As(err, &refusal{}) && path != name {
+				// A repository holds templates too.
+				printWarnings(c.cmd, "skipped "+strings.SplitN(err.Error(), "\n", 2)[0])
+				continue
+			}
+			if err != nil {
+				return nil, err
+			}
+			for _, doc := range file.docs {
+				locate := func(path string) string { return fmt.Sprintf("%s:%d", file.name, doc.Line(path)) }
+				c.report("", inventory.Add(doc.JSON, migrate.Origin{Namespace: namespace, Locate: locate}))
+			}
+		}
+	}
+	return inventory, nil
+}
+
+// manifestsIn returns the YAML and JSON files below a directory, and any other name as it is.
+func manifestsIn(name string) (paths []string, _ error) {
+	if info, err := os.Stat(name); name == "-" || err != nil || !info.IsDir() {
+		return []string{name}, nil //nolint:nilerr // Opening it gives the better message.
+	}
+	err := filepath.WalkDir(name, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) {
+			paths = append(paths, path)
+		}
+		return err
+	})
+	return paths, err
+}
+
+func (c *conversion) print(converter migrate.Converter, inventory *migrate.Inventory, catalogsOnly bool, format string) error {
+	var typed []any
+	sources, subscriptions := converter.CatalogSources(inventory), converter.Subscriptions(inventory)
+	if len(sources)+len(subscriptions) == 0 && !c.refused {
+		return refuse(errors.New("found no Subscription and no CatalogSource"))
+	}
+	for _, name := range slices.Sorted(maps.Keys(converter.CatalogImages)) {
+		named := func(source migrate.CatalogConversion) bool {
+			return name == source.Source.Name || name == source.Source.String()
+		}
+		if !slices.ContainsFunc(sources, named) {
+			return usagef("--catalog-image: there is no CatalogSource %q, and no Subscription names one", name)
+		}
+	}
+	for _, source := range sources {
+		if c.report("CatalogSource "+source.Source.String()+": ", source.Findings); source.Catalog != nil {
+			typed = append(typed, source.Catalog)
+		}
+	}
+	if catalogsOnly {
+		subscriptions = nil
+	}
+	for _, sub := range subscriptions {
+		if c.report(sub.Subject+": ", sub.Findings); len(sub.Problems) == 0 {
+			typed = append(typed, sub.Extension())
+		}
+	}
+	objects := make([]manifest.Object, len(typed))
+	for i, one := range typed {
+		var err error
+		if objects[i], err = manifest.From(one); err != nil {
+			return err
+		}
+	}
+	if err := printObjects(c.cmd.OutOrStdout(), format, objects); err != nil || !c.refused {
+		return err
+	}
+	return errReported
+}

@@ -1,0 +1,168 @@
+package migrate
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/manifest"
+)
+
+const (
+	backupFormat = 1
+	// BackupLabel marks the Secrets that hold backups. Its value is the extension's name.
+	BackupLabel = "olmx.dev/migration"
+	backupType  = "olmx.dev/migration"
+	backupKey   = "backup.json.gz"
+)
+
+// stage says which way an operator is going. How far it has come is read from the cluster.
+type stage string
+
+const (
+	moving    stage = "Moving"
+	moved     stage = "Moved"
+	returning stage = "Returning"
+)
+
+// fate is what a takeover does with an object.
+type fate string
+
+const (
+	// adopted objects become the extension's.
+	adopted fate = "Adopted"
+	// replaced objects are deleted once the extension's own stand.
+	replaced fate = "Replaced"
+	// released objects are the CSV's, but not the bundle's. They stay, and belong to nobody.
+	released fate = "Released"
+)
+
+type belonging struct {
+	Fate   fate    `json:"fate"`
+	Object *object `json:"object"`
+}
+
+// Backup is all that finishing or undoing one takeover needs. It is a stored format.
+type Backup struct {
+	Format       int         `json:"format"`
+	Stage        stage       `json:"stage"`
+	Subscription *object     `json:"subscription"`
+	CSV          *object     `json:"clusterServiceVersion"`
+	Objects      []belonging `json:"objects"`
+	// InstallPlans are the Subscription's. They are never restored: OLMv0 would run them again.
+	InstallPlans []manifest.Ref `json:"installPlans,omitempty"`
+	// Extension is pinned to the installed version, and StaysPinned says that it remains so.
+	Extension   *v1.ClusterExtension `json:"extension"`
+	StaysPinned bool                 `json:"staysPinned,omitempty"`
+	// Added is what olmx makes beside OLMv0's objects, and a rollback removes.
+	Added []manifest.Ref `json:"added,omitempty"`
+}
+
+// Key names the Subscription.
+func (b *Backup) Key() Key { return keyOf(b.Subscription) }
+
+func (b *Backup) pin() string { return b.Extension.Spec.Source.Catalog.Version }
+
+func (b *Backup) extensionRef() manifest.Ref {
+	return refTo(extensionKind, Key{Name: b.Extension.Name})
+}
+
+func (b *Backup) has(ref manifest.Ref) bool {
+	return slices.ContainsFunc(b.Objects, func(saved belonging) bool { return saved.Object.ref().ID() == ref.ID() })
+}
+
+// Encode writes the backup as one line of JSON, which holds the key of the operator's serving certificate.
+func (b *Backup) Encode(w io.Writer) error { return json.NewEncoder(w).Encode(b) }
+
+// ReadBackups reads what Encode wrote, once or several times. Of two backups of one Subscription the later counts.
+func ReadBackups(r io.Reader) (map[Key]*Backup, error) {
+	backups := map[Key]*Backup{}
+	for decoder := json.NewDecoder(r); ; {
+		var b Backup
+		switch err := decoder.Decode(&b); {
+		case errors.Is(err, io.EOF) && len(backups) > 0:
+			return backups, nil
+		case b.Format > backupFormat:
+			return nil, fmt.Errorf("the backup has format %d, and this olmx reads up to %d", b.Format, backupFormat)
+		case err != nil:
+			return nil, fmt.Errorf("not a backup: %w", err)
+		case !b.isWhole():
+			return nil, errors.New("not a backup: its format, or one of its objects, is missing")
+		}
+		backups[b.Key()] = &b
+	}
+}
+
+func (b *Backup) isWhole() bool {
+	return b.Format > 0 && b.Subscription != nil && b.CSV != nil && b.Extension != nil && b.Extension.Spec.Source.Catalog != nil &&
+		!slices.ContainsFunc(b.Objects, func(saved belonging) bool { return saved.Object == nil })
+}
+
+func (b *Backup) secretName() string {
+	return "olmx-migration." + b.Key().Namespace + "." + shortName(b.Key().Name)
+}
+
+func (b *Backup) secret() (*corev1.Secret, error) {
+	var packed bytes.Buffer
+	zipper := gzip.NewWriter(&packed)
+	if err := errors.Join(b.Encode(zipper), zipper.Close()); err != nil {
+		return nil, fmt.Errorf("encode the backup: %w", err)
+	}
+	if packed.Len() > corev1.MaxSecretSize {
+		return nil, fmt.Errorf("its backup has %d bytes, and a Secret holds at most %d", packed.Len(), corev1.MaxSecretSize)
+	}
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: b.secretName(), Labels: map[string]string{BackupLabel: b.Extension.Name}},
+		Type:       backupType,
+		Data:       map[string][]byte{backupKey: packed.Bytes()},
+	}, nil
+}
+
+func (m *Migrator) save(ctx context.Context, b *Backup) error {
+	secret, err := b.secret()
+	if err != nil {
+		return err
+	}
+	secrets := m.Client.Typed.CoreV1().Secrets(m.Namespace)
+	if _, err = secrets.Get(ctx, secret.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
+	} else if err == nil {
+		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("save the backup in the Secret %s/%s: %w", m.Namespace, secret.Name, err)
+	}
+	return nil
+}
+
+// Backups reads those that the cluster holds.
+func (m *Migrator) Backups(ctx context.Context) (map[Key]*Backup, error) {
+	secrets, err := m.Client.Typed.CoreV1().Secrets(m.Namespace).List(ctx, metav1.ListOptions{LabelSelector: BackupLabel})
+	if err != nil {
+		return nil, fmt.Errorf("list the backups: %w", err)
+	}
+	backups := map[Key]*Backup{}
+	for _, secret := range secrets.Items {
+		var found map[Key]*Backup
+		unzipped, err := gzip.NewReader(bytes.NewReader(secret.Data[backupKey]))
+		if err == nil {
+			found, err = ReadBackups(unzipped)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("read the Secret %s/%s: %w", m.Namespace, secret.Name, err)
+		}
+		maps.Copy(backups, found)
+	}
+	return backups, nil
+}

@@ -1,0 +1,180 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/manifest"
+)
+
+// labelledKinds are those in which OLMv0 marks a CSV's objects by label, in any namespace or in none.
+var labelledKinds = []schema.GroupKind{
+	manifest.ClusterRole, manifest.ClusterRoleBinding, manifest.Role, manifest.RoleBinding,
+	manifest.MutatingWebhooks, manifest.ValidatingWebhooks, manifest.APIService,
+}
+
+// localKinds are those that OLMv0 makes in a CSV's own namespace, where an owner reference may be the only mark.
+var localKinds = []schema.GroupKind{
+	manifest.Deployment, manifest.Service, manifest.ServiceAccount, manifest.Secret, manifest.ConfigMap, manifest.Role, manifest.RoleBinding,
+}
+
+// claimed returns the metadata of what a CSV, or a copy of it, owns now.
+func (m *Migrator) claimed(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
+	var candidates []*object
+	for _, kind := range labelledKinds {
+		found, err := m.peekAll(ctx, kind.WithVersion("v1"), "", ownerLabel+"="+csv.Name)
+		if err != nil {
+			return nil, err
+		}
+		candidates = append(candidates, found...)
+	}
+	for _, kind := range localKinds {
+		found, err := m.peekAll(ctx, kind.WithVersion("v1"), csv.Namespace, "")
+		if err != nil {
+			return nil, err
+		}
+		candidates = append(candidates, found...)
+	}
+	targets := strings.Split(csv.Annotations["olm.targetNamespaces"], ",")
+	return slices.DeleteFunc(candidates, func(obj *object) bool {
+		return !slices.ContainsFunc(claimants(obj), func(owner Key) bool {
+			return owner.Name == csv.Name && (owner.Namespace == csv.Namespace || obj.Namespace != "" && slices.Contains(targets, owner.Namespace))
+		})
+	}), nil
+}
+
+// implied returns what OLMv0 made for a CSV without marking it as the CSV's.
+func (m *Migrator) implied(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
+	var apis []string
+	for _, crd := range csv.Spec.CustomResourceDefinitions.Owned {
+		apis = append(apis, crd.Name)
+	}
+	for _, api := range csv.Spec.APIServiceDefinitions.Owned {
+		apis = append(apis, api.GetName())
+	}
+	roles, err := m.peekAll(ctx, manifest.ClusterRole.WithVersion("v1"), "", "")
+	if err != nil {
+		return nil, err
+	}
+	found := slices.DeleteFunc(roles, func(role *object) bool {
+		return !isAggregated(role) ||
+			!slices.ContainsFunc(role.OwnerReferences, func(owner metav1.OwnerReference) bool { return slices.Contains(apis, owner.Name) })
+	})
+
+	refs := conditionRefs(keyOf(csv))
+	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		name := strings.ReplaceAll(d.Name, ".", "-") + "-service-auth-reader"
+		refs = append(refs, refTo(manifest.RoleBinding.WithVersion("v1"), Key{Namespace: metav1.NamespaceSystem, Name: name}))
+	}
+	for _, ref := range refs {
+		obj, err := m.peek(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		if obj != nil {
+			found = append(found, obj)
+		}
+	}
+	return found, nil
+}
+
+func isAggregated(role *object) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(role.Labels)), func(key string) bool { return strings.HasPrefix(key, aggregatedPrefix) })
+}
+
+// conditionRefs names a CSV's OperatorCondition, with its Role and its RoleBinding.
+func conditionRefs(csv Key) []manifest.Ref {
+	return []manifest.Ref{refTo(conditionKind, csv), refTo(manifest.Role.WithVersion("v1"), csv), refTo(manifest.RoleBinding.WithVersion("v1"), csv)}
+}
+
+// addBelongings puts into a backup those of the objects that it lacks, which the extension does not render.
+// Operators copy their own labels onto what they make, so only what OLMv0 is known to make counts as replaced.
+func (m *Migrator) addBelongings(ctx context.Context, b *Backup, csv *v1alpha1.ClusterServiceVersion, objects []*object) error {
+	first := len(b.Objects)
+	var granted []manifest.ID
+	for _, seen := range objects {
+		if b.has(seen.ref()) {
+			continue
+		}
+		obj, err := m.read(ctx, seen.ref())
+		if err != nil {
+			return err
+		}
+		if obj == nil {
+			continue
+		}
+		saved := belonging{Fate: released, Object: restorable(obj)}
+		switch ref := obj.ref(); {
+		case isWebhooks(ref) || ref.Is(manifest.OperatorCondition) || isAggregated(obj):
+			saved.Fate = replaced
+		case ref.Is(manifest.RoleBinding, manifest.ClusterRoleBinding) && bindsOnly(obj, csv):
+			saved.Fate, granted = replaced, append(granted, roleOf(obj))
+		case len(claimants(obj)) == 0 && ref.Namespace == metav1.NamespaceSystem:
+			continue // Another operator has a Deployment of the same name.
+		}
+		b.Objects = append(b.Objects, saved)
+	}
+	for i := first; i < len(b.Objects); i++ {
+		if slices.Contains(granted, b.Objects[i].Object.ref().ID()) {
+			b.Objects[i].Fate = replaced
+		}
+	}
+	return nil
+}
+
+// bindsOnly reports whether each subject of a binding is a ServiceAccount of the CSV's.
+func bindsOnly(binding *object, csv *v1alpha1.ClusterServiceVersion) bool {
+	accounts := []string{"default"}
+	for _, p := range permissionsOf(csv) {
+		accounts = append(accounts, p.ServiceAccountName)
+	}
+	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		accounts = append(accounts, d.Spec.Template.Spec.ServiceAccountName)
+	}
+	for _, subject := range binding.get("subjects").Array() {
+		if subject.Get("kind").Str != rbacv1.ServiceAccountKind || !slices.Contains(accounts, subject.Get("name").Str) ||
+			cmp.Or(subject.Get("namespace").Str, binding.Namespace) != csv.Namespace {
+			return false
+		}
+	}
+	return true
+}
+
+func roleOf(binding *object) manifest.ID {
+	name := binding.get("roleRef.name").Str
+	if binding.get("roleRef.kind").Str == manifest.Role.Kind {
+		return manifest.ID{GroupKind: manifest.Role, Namespace: binding.Namespace, Name: name}
+	}
+	return manifest.ID{GroupKind: manifest.ClusterRole, Name: name}
+}
+
+// restorable cuts an object down to what a rollback may write. A takeover changes neither a CRD's schema, which may
+// have megabytes, nor anyone's data.
+func restorable(obj *object) *object {
+	saved := &object{obj.PartialObjectMetadata, maps.Clone(obj.fields)}
+	delete(saved.fields, "status")
+	saved.ObjectMeta = *obj.ObjectMeta.DeepCopy()
+	if obj.ref().Is(manifest.CRD, manifest.ConfigMap, manifest.Secret) {
+		delete(saved.Annotations, "kubectl.kubernetes.io/last-applied-configuration") // It repeats what is left out.
+		if !isServingSecret(obj) {
+			saved.fields = nil
+		}
+	}
+	if obj.get("spec.conversion.strategy").Str == "Webhook" {
+		saved.fields = map[string]json.RawMessage{"spec": json.RawMessage(`{"conversion":` + obj.get("spec.conversion").Raw + `}`)}
+	}
+	return saved
+}
+
+func isServingSecret(obj *object) bool {
+	return obj.ref().Is(manifest.Secret) && obj.get("data.olmCAKey").Exists()
+}

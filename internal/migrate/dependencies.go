@@ -1,0 +1,57 @@
+package migrate
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// dependsOn reports whether OLMv0 needs provider, the CSV of the package pkg, in order to keep dependent running.
+func dependsOn(dependent, provider *v1alpha1.ClusterServiceVersion, pkg string) bool {
+	if keyOf(dependent) == keyOf(provider) {
+		return false
+	}
+	offered := apisOf(provider.Spec.CustomResourceDefinitions.Owned, provider.Spec.APIServiceDefinitions.Owned)
+	needed := apisOf(dependent.Spec.CustomResourceDefinitions.Required, dependent.Spec.APIServiceDefinitions.Required)
+	// OLMv0 checks the CSV's own requirements across the cluster, and resolves the catalog's within one namespace.
+	if dependent.Namespace == provider.Namespace {
+		for _, property := range gjson.Get(dependent.Annotations["operatorframework.io/properties"], "properties").Array() {
+			kind := property.Get("type").Str
+			if (strings.HasSuffix(kind, ".required") || kind == "olm.constraint") && names(property.Get("value"), pkg, offered) {
+				return true
+			}
+		}
+	}
+	return slices.ContainsFunc(needed, func(api schema.GroupKind) bool { return slices.Contains(offered, api) })
+}
+
+// names reports whether a requirement, or any part of a compound one, asks for the package or one of the APIs.
+func names(requirement gjson.Result, pkg string, apis []schema.GroupKind) bool {
+	if !requirement.IsObject() && !requirement.IsArray() {
+		return false
+	}
+	if requirement.Get("packageName").Str == pkg ||
+		slices.Contains(apis, schema.GroupKind{Group: requirement.Get("group").Str, Kind: requirement.Get("kind").Str}) {
+		return true
+	}
+	for key, part := range requirement.ForEach {
+		if key.Str != "not" && names(part, pkg, apis) {
+			return true
+		}
+	}
+	return false
+}
+
+func apisOf(crds []v1alpha1.CRDDescription, services []v1alpha1.APIServiceDescription) (apis []schema.GroupKind) {
+	for _, crd := range crds {
+		_, group, _ := strings.Cut(crd.Name, ".")
+		apis = append(apis, schema.GroupKind{Group: group, Kind: crd.Kind})
+	}
+	for _, api := range services {
+		apis = append(apis, schema.GroupKind{Group: api.Group, Kind: api.Kind})
+	}
+	return apis
+}

@@ -1,0 +1,185 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/suggest"
+)
+
+// Plan is the verdict on one Subscription.
+type Plan struct {
+	Subscription string `json:"subscription"`
+	Ready        bool   `json:"ready"`
+	// Resumes says that an earlier run has begun, and Moved that one has finished.
+	Resumes bool `json:"resumes,omitempty"`
+	Moved   bool `json:"moved,omitempty"`
+	Findings
+	Extension *v1.ClusterExtension `json:"extension,omitempty"`
+	Changes   []Change             `json:"changes,omitempty"`
+
+	// Backup is set when the plan is ready.
+	Backup *Backup `json:"-"`
+	// After holds the plans that must have been carried out before this one is.
+	After []*Plan `json:"-"`
+	// Err is set when there is no verdict, because the cluster or a registry failed.
+	Err error `json:"-"`
+
+	key    Key
+	pkg    string
+	csv    *v1alpha1.ClusterServiceVersion
+	manual bool
+}
+
+func (p *Plan) refusef(format string, args ...any) {
+	p.problemf(format, args...)
+	p.Ready, p.Backup = false, nil
+}
+
+// Check judges the named Subscriptions, or without names all, and returns them in the order in which they must move.
+// It writes nothing.
+func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
+	inv, backups, err := m.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	open := map[Key]bool{}
+	for key := range inv.subscriptions {
+		open[key] = true
+	}
+	for key, b := range backups {
+		if b.Stage != moved {
+			open[key] = true
+		}
+	}
+	if len(names) == 0 {
+		names = sortedKeys(open)
+	}
+	plans := map[Key]*Plan{}
+	for _, key := range names {
+		if plans[key], err = m.plan(ctx, inv, key, backups[key]); err != nil {
+			return nil, err
+		}
+		if plans[key] == nil {
+			plans[key] = unknown(key, "Subscription", sortedKeys(open))
+		}
+	}
+	return arrange(inv, plans), ctx.Err()
+}
+
+// look reads the inventory and the backups, which remember the Manual Subscriptions that have moved.
+func (m *Migrator) look(ctx context.Context) (*Inventory, map[Key]*Backup, error) {
+	inv, err := m.Inventory(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	backups, err := m.Backups(ctx)
+	for _, key := range sortedKeys(backups) {
+		if backups[key].Subscription.get("spec.installPlanApproval").Str == string(v1alpha1.ApprovalManual) && inv.subscriptions[key] == nil {
+			inv.manual[key.Namespace] = key.Name
+		}
+	}
+	return inv, backups, err
+}
+
+func (m *Migrator) plan(ctx context.Context, inv *Inventory, key Key, b *Backup) (*Plan, error) {
+	sub := inv.subscriptions[key]
+	switch {
+	case b == nil && sub == nil:
+		return nil, nil
+	case b == nil, b.Stage == moved && sub != nil:
+		return m.check(ctx, inv, sub, ""), nil
+	case b.Stage == moving && sub != nil && sub.UID == b.Subscription.UID && sub.DeletionTimestamp == nil:
+		// Only the freeze can have happened, and the backup may be old by now.
+		return m.check(ctx, inv, sub, ""), nil
+	}
+	plan, err := planOf(b)
+	if err == nil && b.Stage == returning {
+		plan.refusef("a rollback was interrupted; finish it with olmx migrate rollback %s", key)
+	}
+	return plan, err
+}
+
+func planOf(b *Backup) (*Plan, error) {
+	plan := &Plan{
+		Subscription: b.Key().String(), Ready: true, Resumes: b.Stage == moving, Moved: b.Stage == moved, Extension: b.Extension, Backup: b,
+		key: b.Key(), pkg: b.Extension.Spec.Source.Catalog.PackageName, csv: &v1alpha1.ClusterServiceVersion{},
+	}
+	return plan, b.CSV.into(plan.csv)
+}
+
+func unknown(key Key, what string, known []Key) *Plan {
+	var names []string
+	for _, other := range known {
+		names = append(names, other.String())
+	}
+	plan := &Plan{Subscription: key.String(), key: key}
+	plan.refusef("there is no such %s%s", what, suggest.Hint(key.String(), names))
+	return plan
+}
+
+// arrange puts each operator before those that it depends on, and refuses those that OLMv0 would install again.
+func arrange(inv *Inventory, plans map[Key]*Plan) []*Plan {
+	byCSV := map[Key]*Plan{}
+	for _, plan := range plans {
+		if plan.csv != nil {
+			byCSV[keyOf(plan.csv)] = plan
+		}
+	}
+	for _, plan := range byCSV {
+		for _, key := range sortedKeys(inv.csvs) {
+			switch dependent := byCSV[key]; {
+			case !dependsOn(inv.csvs[key], plan.csv, plan.pkg):
+			case dependent != nil:
+				plan.After = append(plan.After, dependent)
+			case !plan.Resumes && !plan.Moved:
+				plan.refusef("the CSV %s depends on it, so OLMv0 would install it again; move the two together", key)
+			}
+		}
+	}
+	// Once a Manual Subscription is gone, OLMv0 upgrades the others of its namespace.
+	ordered := inOrder(slices.SortedFunc(maps.Values(plans), func(a, b *Plan) int {
+		return cmp.Compare(fmt.Sprint(a.manual, a.key), fmt.Sprint(b.manual, b.key))
+	}), "depends on it")
+	for _, plan := range ordered {
+		for _, key := range sortedKeys(inv.subscriptions) {
+			stays := plans[key] == nil || !plans[key].Ready
+			if plan.manual && plan.Ready && stays && key.Namespace == plan.key.Namespace && !inv.subscriptions[key].isManual() {
+				plan.notef("its Manual approval also holds back %s, which OLMv0 will upgrade from then on; make that one Manual first", key)
+			}
+		}
+	}
+	return ordered
+}
+
+// inOrder puts each plan behind those of its After, and refuses it when one of them is refused, or waits for it in turn.
+func inOrder(plans []*Plan, relation string) (ordered []*Plan) {
+	done := map[*Plan]bool{}
+	var visit func(*Plan)
+	visit = func(plan *Plan) {
+		if _, seen := done[plan]; seen {
+			return
+		}
+		done[plan] = false
+		for _, first := range plan.After {
+			switch visit(first); {
+			case !plan.Ready:
+			case !done[first]:
+				plan.refusef("it and %s depend on each other, so neither can go first", first.Subscription)
+			case !first.Ready:
+				plan.refusef("%s %s, and cannot go first", first.Subscription, relation)
+			}
+		}
+		done[plan], ordered = true, append(ordered, plan)
+	}
+	for _, plan := range plans {
+		visit(plan)
+	}
+	return ordered
+}

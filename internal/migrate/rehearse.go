@@ -1,0 +1,103 @@
+package migrate
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"olmx.dev/olmx/internal/apply"
+	"olmx.dev/olmx/internal/bundle"
+	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/live"
+	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/preflight"
+	"olmx.dev/olmx/internal/rollout"
+)
+
+// Change is what a takeover does to one object.
+type Change struct {
+	// Action is adopt, create, share, delete or release.
+	Action string `json:"action"`
+	manifest.Ref
+	// Fields are those that get another value, apart from the metadata and the certificates.
+	Fields []string `json:"fields,omitempty"`
+}
+
+// handedOver shows the cluster as the controller will find it.
+type handedOver struct {
+	live.Direct
+	backup *Backup
+}
+
+func (h handedOver) Get(ctx context.Context, ref manifest.Ref) (*live.Object, error) {
+	obj, err := h.Direct.Get(ctx, ref)
+	if obj != nil && h.backup.has(obj.Ref) {
+		obj.Owner, obj.Fields = h.backup.Extension.Name, ""
+	}
+	return obj, err
+}
+
+// rehearse runs the controller's own checks, since after the CSV is gone it is too late to learn that one fails.
+func (c *checker) rehearse(ctx context.Context) error {
+	if err := c.m.createExtension(ctx, c.backup, true); err != nil {
+		return err
+	}
+	engine := rollout.New(rollout.Options{Client: c.m.Client, Namespace: c.m.Namespace, Reader: handedOver{live.Direct{Client: c.m.Client}, c.backup}})
+	past := rollout.Past{Knows: func(string) bool { return false }}
+	next, err := engine.Prepare(ctx, c.backup.Extension, past, rollout.Candidate{Bundle: c.bundle, Source: c.source})
+	if err != nil {
+		return err
+	}
+	previews, err := engine.Applier.Preview(ctx, next.Plan)
+	if err != nil {
+		return err
+	}
+	for _, preview := range previews {
+		if preview.Action == apply.Replace {
+			c.problemf("%s would have to be deleted and made anew, since a field that cannot change differs from the bundle's", preview.Ref)
+		}
+		c.changes = append(c.changes, Change{Action: string(preview.Action), Ref: preview.Ref, Fields: changedFields(preview)})
+	}
+	for _, change := range next.Plan.Changes {
+		if change.Action == apply.Share {
+			c.changes = append(c.changes, Change{Action: string(apply.Share), Ref: change.Object.Ref})
+		}
+	}
+	gone := append([]manifest.Ref{c.backup.Subscription.ref(), c.backup.CSV.ref()}, c.backup.InstallPlans...)
+	for _, saved := range c.backup.Objects {
+		switch saved.Fate {
+		case replaced:
+			gone = append(gone, saved.Object.ref())
+		case released:
+			c.changes = append(c.changes, Change{Action: "release", Ref: saved.Object.ref()})
+		}
+	}
+	for _, ref := range gone {
+		c.changes = append(c.changes, Change{Action: "delete", Ref: ref})
+	}
+	return nil
+}
+
+// changedFields leaves out workloads, whose pods stay as they are, and certificates, which the controller inherits.
+func changedFields(preview apply.Preview) []string {
+	if preview.Before == nil || preview.IsWorkload() || preview.Is(manifest.Secret) {
+		return nil
+	}
+	var patch tree
+	// The server wrote both, so they are JSON.
+	data, _ := jsonpatch.CreateMergePatch(preview.Before.Body, preview.After.Body)
+	_ = json.Unmarshal(data, &patch)
+	return slices.DeleteFunc(pathsOf(patch, ""), func(path string) bool {
+		return path == "spec.caBundle" || path == "spec.conversion.webhook.clientConfig.caBundle"
+	})
+}
+
+// isRefusal tells a verdict on an operator from a failure to reach one.
+func isRefusal(err error) bool {
+	_, unmet := errors.AsType[*preflight.UnmetError](err)
+	return unmet || errors.Is(err, apply.ErrBlocked) || errors.Is(err, config.ErrInvalid) || errors.Is(err, bundle.ErrInvalid) || apierrors.IsInvalid(err)
+}

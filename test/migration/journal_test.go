@@ -1,0 +1,177 @@
+package migration
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/component-helpers/auth/rbac/validation"
+
+	"olmx.dev/olmx/test/harness"
+)
+
+// entry is one version of a role, a binding or a webhook configuration.
+type entry struct {
+	Kind     string
+	Metadata struct{ Namespace, Name, ResourceVersion string }
+	Rules    []rbacv1.PolicyRule
+	RoleRef  rbacv1.RoleRef
+	Subjects []rbacv1.Subject
+	Webhooks []admissionv1.ValidatingWebhook
+
+	deleted bool
+}
+
+func (e *entry) id() string { return e.Kind + " " + e.Metadata.Namespace + "/" + e.Metadata.Name }
+
+// revision is etcd's, and so orders the writes to all kinds.
+func (e *entry) revision() int {
+	n, _ := strconv.Atoi(e.Metadata.ResourceVersion)
+	return n
+}
+
+// journal holds every state that the cluster's RBAC and webhooks have been in, so that no moment escapes a test.
+type journal struct {
+	start   int
+	mu      sync.Mutex
+	entries []*entry
+}
+
+var journalKinds = slices.Concat(rbacKinds, webhookKinds)
+
+func startJournal(t testing.TB) *journal {
+	j := &journal{}
+	watching, stop := context.WithCancel(ctx)
+	t.Cleanup(stop)
+	for _, kind := range journalKinds {
+		events, err := cluster.Client.Watch(watching, listOf(kind), fromCache())
+		require.NoError(t, err)
+		go func() {
+			for event := range events.ResultChan() {
+				if obj, ok := event.Object.(*object); ok {
+					j.add(t, obj, event.Type == watch.Deleted)
+				}
+			}
+		}()
+	}
+	j.start = j.flush(t)
+	return j
+}
+
+func (j *journal) add(t testing.TB, obj *object, deleted bool) {
+	e := &entry{deleted: deleted}
+	data, err := obj.MarshalJSON()
+	assert.NoError(t, errors.Join(err, json.Unmarshal(data, e)))
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.entries = append(j.entries, e)
+}
+
+// flush waits for a marker of each kind, and returns the revision up to which the journal is thus complete.
+func (j *journal) flush(t testing.TB) int {
+	name := "marker-" + strings.ToLower(rand.Text())
+	for _, kind := range journalKinds {
+		marker := named(kind, "default", name)
+		if strings.HasSuffix(kind, "Binding") {
+			marker.Object["roleRef"] = map[string]any{"kind": "ClusterRole", "name": name}
+		}
+		require.NoError(t, cluster.Client.Create(ctx, marker))
+	}
+	var markers []*entry
+	harness.Eventually(t, func(t *assert.CollectT) {
+		markers = slices.DeleteFunc(j.sorted(), func(e *entry) bool { return e.Metadata.Name != name })
+		assert.Len(t, markers, len(journalKinds))
+	})
+	return markers[0].revision()
+}
+
+func (j *journal) sorted() []*entry {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.SortedFunc(slices.Values(j.entries), func(a, b *entry) int { return cmp.Compare(a.revision(), b.revision()) })
+}
+
+// assertNothingLapsed replays the journal, and checks after each write that the CSVs have all that they ask for.
+func (j *journal) assertNothingLapsed(t testing.TB, csvs ...*v1alpha1.ClusterServiceVersion) {
+	t.Helper()
+	end := j.flush(t)
+	state, moments := moment{}, 0
+	for _, e := range j.sorted() {
+		if state[e.id()] = e; e.deleted {
+			delete(state, e.id())
+		}
+		if e.revision() < j.start || e.revision() > end {
+			continue
+		}
+		moments++
+		for _, csv := range csvs {
+			require.Empty(t, state.lacks(csv), "%s, after a write to %s", csv.Name, e.id())
+		}
+	}
+	require.Greater(t, moments, 2*len(journalKinds), "the journal has only its markers")
+	t.Logf("permissions and webhooks stood after each of %d writes", moments)
+}
+
+type moment map[string]*entry
+
+func (m moment) lacks(csv *v1alpha1.ClusterServiceVersion) (missing []string) {
+	strategy := csv.Spec.InstallStrategy.StrategySpec
+	need := func(permissions []v1alpha1.StrategyDeploymentPermissions, namespace string) {
+		for _, p := range permissions {
+			if covered, _ := validation.Covers(m.rulesOf(csv.Namespace, p.ServiceAccountName, namespace), p.Rules); !covered {
+				missing = append(missing, "the permissions of "+p.ServiceAccountName+" in "+cmp.Or(namespace, "the cluster"))
+			}
+		}
+	}
+	need(strategy.ClusterPermissions, "")
+	for _, namespace := range append(strings.Split(csv.Annotations["olm.targetNamespaces"], ","), csv.Namespace) {
+		need(strategy.Permissions, namespace)
+	}
+	for _, webhook := range csv.Spec.WebhookDefinitions {
+		if webhook.Type != v1alpha1.ConversionWebhook && !m.calls(csv.Namespace, *webhook.WebhookPath) {
+			missing = append(missing, "the webhook "+webhook.GenerateName)
+		}
+	}
+	return missing
+}
+
+func (m moment) rulesOf(home, account, namespace string) (rules []rbacv1.PolicyRule) {
+	for _, binding := range m {
+		if where := binding.Metadata.Namespace; where != "" && where != namespace ||
+			!slices.Contains(binding.Subjects, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: home, Name: account}) {
+			continue
+		}
+		id := "ClusterRole /" + binding.RoleRef.Name
+		if binding.RoleRef.Kind == "Role" {
+			id = "Role " + namespace + "/" + binding.RoleRef.Name
+		}
+		if role := m[id]; role != nil {
+			rules = append(rules, role.Rules...)
+		}
+	}
+	return rules
+}
+
+func (m moment) calls(namespace, path string) bool {
+	for _, configuration := range m {
+		for _, webhook := range configuration.Webhooks {
+			if service := webhook.ClientConfig.Service; service != nil && service.Namespace == namespace && *service.Path == path {
+				return len(webhook.ClientConfig.CABundle) > 0
+			}
+		}
+	}
+	return false
+}

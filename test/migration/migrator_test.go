@@ -1,0 +1,119 @@
+package migration
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/rest"
+
+	"olmx.dev/olmx/internal/bundle"
+	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/install"
+	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/source"
+	"olmx.dev/olmx/test/harness"
+)
+
+var errCut = errors.New("the connection is cut")
+
+// migrator is what the CLI runs, with a test between it and the API server.
+type migrator struct {
+	migrate.Migrator
+	t    testing.TB
+	keys []migrate.Key
+	next http.RoundTripper
+	// writes lists those that have succeeded in the latest run, as "METHOD path body".
+	writes []string
+	// limit, unless 0, is the number of writes after which no request gets through.
+	limit      int
+	afterWrite func(write string)
+}
+
+func newMigrator(t testing.TB, fixtures ...*fixture) *migrator {
+	m := &migrator{t: t, afterWrite: func(string) {}}
+	config := rest.CopyConfig(cluster.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		m.next = next
+		return m
+	})
+	client, err := kube.New(config)
+	require.NoError(t, err)
+	images := image.NewClient(image.Options{CacheDir: t.TempDir()})
+	m.Migrator = migrate.Migrator{
+		Client: client, Namespace: install.DefaultNamespace, Report: func(migrate.Key, string) {},
+		Pull: func(ctx context.Context, ref string) (*bundle.Bundle, error) {
+			pulled, err := source.Pull(ctx, images, ref)
+			return pulled.Bundle, err
+		},
+	}
+	for _, f := range fixtures {
+		index, err := catalog.Load(ctx, f.catalog, io.Discard)
+		require.NoError(t, err)
+		m.Catalogs = append(m.Catalogs, catalog.Source{Name: f.Name, Index: index})
+		m.keys = append(m.keys, migrate.Key{Namespace: f.Namespace, Name: f.Name})
+	}
+	return m
+}
+
+func (m *migrator) RoundTrip(request *http.Request) (*http.Response, error) {
+	if m.limit > 0 && len(m.writes) >= m.limit {
+		return nil, errCut
+	}
+	response, err := m.next.RoundTrip(request)
+	if err != nil || request.Method == http.MethodGet || request.URL.Query().Has("dryRun") || response.StatusCode >= http.StatusMultipleChoices {
+		return response, err
+	}
+	write := &strings.Builder{}
+	write.WriteString(request.Method + " " + request.URL.Path + " ")
+	body, err := request.GetBody()
+	if err == nil && !strings.Contains(request.URL.Path, "/"+install.DefaultNamespace+"/secrets") {
+		_, err = io.Copy(write, body)
+	}
+	m.writes = append(m.writes, write.String())
+	m.afterWrite(write.String())
+	return response, err
+}
+
+func (m *migrator) check() []*migrate.Plan {
+	plans, err := m.Check(ctx, m.keys)
+	require.NoError(m.t, err)
+	return plans
+}
+
+// apply runs until limit writes, or with 0 to the end. It reports whether it got there.
+func (m *migrator) apply(limit int) bool {
+	m.t.Helper()
+	return m.run(m.check(), m.Apply, limit)
+}
+
+func (m *migrator) rollback(limit int) bool {
+	m.t.Helper()
+	plans, err := m.PlanRollback(ctx, m.keys, nil)
+	require.NoError(m.t, err)
+	return m.run(plans, m.Rollback, limit)
+}
+
+func (m *migrator) run(plans []*migrate.Plan, do func(context.Context, *migrate.Plan) error, limit int) bool {
+	m.t.Helper()
+	m.writes, m.limit = nil, limit
+	defer func() { m.limit = 0 }()
+	bounded, cancel := context.WithTimeout(ctx, harness.Patience)
+	defer cancel()
+	for _, plan := range plans {
+		require.Empty(m.t, plan.Problems)
+		err := do(bounded, plan)
+		if errors.Is(err, errCut) {
+			return false
+		}
+		require.NoError(m.t, err)
+		require.Empty(m.t, plan.Problems)
+	}
+	return true
+}
