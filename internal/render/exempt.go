@@ -10,29 +10,66 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 )
 
-// podExemptions keeps a webhook away from olmx's pods and the extension's own. Neither could come back after an
+// lifelines are resources, by group, without which an operator cannot come back or be mended.
+type lifelines map[string][]string
+
+var (
+	pods = lifelines{"": {"pods"}}
+	// controllers make the pods, and the Secret holds their certificate.
+	controllers = lifelines{"": {"secrets"}, "apps": {"daemonsets", "deployments", "replicasets"}}
+	// system is what olmx needs in its namespace: its own pods, its ledger and its leader's lease.
+	system = lifelines{"": {"pods", "secrets"}, "apps": {"deployments", "replicasets"}, "coordination.k8s.io": {"leases"}}
+)
+
+// exemptions keeps a webhook away from the lifelines of olmx and of the extension. Neither could come back after an
 // outage if it had to ask a webhook that is down. Selectors cannot say this: they would exempt other resources too,
 // or a whole namespace, or any pod in the cluster that copies the labels.
-func (e *extension) podExemptions(rules []admissionv1.RuleWithOperations, workloads []*workload) []admissionv1.MatchCondition {
-	if !slices.ContainsFunc(rules, reachesPods) {
-		return nil
+func (e *extension) exemptions(rules []admissionv1.RuleWithOperations, workloads []*workload) (conditions []admissionv1.MatchCondition) {
+	exempt := func(name string, resources lifelines, namespace string, anyOf ...string) {
+		others := resources.excluded(rules)
+		if len(others) == 0 {
+			return
+		}
+		expression := fmt.Sprintf(`%s || request.namespace != %q`, strings.Join(others, " && "), namespace)
+		if len(anyOf) > 0 {
+			expression += " || !(" + strings.Join(anyOf, " || ") + ")"
+		}
+		conditions = append(conditions, admissionv1.MatchCondition{Name: "olmx.dev/not-" + name, Expression: expression})
 	}
-	var own []string
+	var ownPods, ownControllers []string
 	for _, w := range workloads {
-		own = append(own, w.ownPodExpression())
+		ownPods, ownControllers = append(ownPods, w.ownPodExpression()), append(ownControllers, w.ownControllerExpression())
 	}
-	const notPod = `request.resource.group != "" || request.resource.resource != "pods"`
-	return []admissionv1.MatchCondition{
-		{Name: "olmx.dev/not-olmx-pods", Expression: fmt.Sprintf(`%s || request.namespace != %q`, notPod, e.SystemNamespace)},
-		{Name: "olmx.dev/not-own-pods", Expression: fmt.Sprintf(`%s || request.namespace != %q || !(%s)`, notPod, e.Namespace, strings.Join(own, " || "))},
-	}
+	exempt("olmx", system, e.SystemNamespace)
+	exempt("own-pods", pods, e.Namespace, ownPods...)
+	exempt("own-workloads", controllers, e.Namespace, ownControllers...)
+	return conditions
 }
 
-func reachesPods(rule admissionv1.RuleWithOperations) bool {
-	return slices.Contains(rule.APIGroups, "") && slices.ContainsFunc(rule.Resources, func(resource string) bool {
-		resource, _, _ = strings.Cut(resource, "/")
-		return resource == "pods" || resource == "*"
+// excluded returns, for each lifeline that the rules reach, an expression that is true of requests about anything else.
+func (l lifelines) excluded(rules []admissionv1.RuleWithOperations) (expressions []string) {
+	for _, group := range slices.Sorted(maps.Keys(l)) {
+		for _, resource := range l[group] {
+			if slices.ContainsFunc(rules, func(rule admissionv1.RuleWithOperations) bool { return reaches(rule, group, resource) }) {
+				expressions = append(expressions, fmt.Sprintf(`(request.resource.group != %q || request.resource.resource != %q)`, group, resource))
+			}
+		}
+	}
+	return expressions
+}
+
+func reaches(rule admissionv1.RuleWithOperations, group, resource string) bool {
+	return slices.Contains(rule.APIGroups, group) && slices.ContainsFunc(rule.Resources, func(named string) bool {
+		named, _, _ = strings.Cut(named, "/")
+		return named == resource || named == "*"
 	})
+}
+
+// ownControllerExpression is true of a request about the workload, one of its ReplicaSets, or its certificate.
+// An object that asks for a generated name has none yet.
+func (w *workload) ownControllerExpression() string {
+	return fmt.Sprintf(`has(request.name) && (request.resource.group == "" ? request.name == %q : request.name.startsWith(%q))`,
+		w.certificate().Secret, w.Name)
 }
 
 // ownPodExpression is true of a request about one of the workload's pods. A new pod is known by its labels, since it

@@ -165,5 +165,5 @@ func TestPodWebhookSparesOwnPodsAndOLMX(t *testing.T) {
 	assert.True(t, called(s.Client.Create(ctx, pod("team-a", "gate-operator-", "gate-operator"))), "copied labels in another namespace")
 	assert.True(t, called(bind(stranger)))
 	assert.True(t, called(s.Client.Delete(ctx, stranger)))
-	assert.True(t, called(s.Client.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "olmx-system", Name: "c"}})), "only pods are exempt")
+	assert.True(t, called(s.Client.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "olmx-system", Name: "c"}})), "a ConfigMap is no lifeline")
 }

@@ -35,7 +35,7 @@ func (e *extension) addWebhooks(set *objectSet, workloads []*workload) {
 			SideEffects:             definition.SideEffects,
 			TimeoutSeconds:          definition.TimeoutSeconds,
 			AdmissionReviewVersions: definition.AdmissionReviewVersions,
-			MatchConditions:         e.podExemptions(definition.Rules, workloads),
+			MatchConditions:         e.exemptions(definition.Rules, workloads),
 		}
 		// The two kinds differ in this one field.
 		kind := manifest.ValidatingWebhooks

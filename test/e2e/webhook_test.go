@@ -98,6 +98,27 @@ func TestAWebhookOnAllPodsCannotLockItselfOut(t *testing.T) {
 	harness.Eventually(t, func(t *assert.CollectT) { assert.NoError(t, tryPod()) })
 }
 
+func TestADeadWebhookOnWorkloadsAndSecretsCanBeUpgradedAway(t *testing.T) {
+	release := func(version string) *harness.Operator {
+		o := harness.NewOperator("warden", version).WithAdmission("", "secrets")
+		hook := &o.CSV.Spec.WebhookDefinitions[0]
+		hook.Rules = append(hook.Rules, hook.Rules[0])
+		hook.Rules[1].APIGroups, hook.Rules[1].Resources = []string{"apps"}, []string{"*"}
+		return o
+	}
+	ext := cluster.Install(t, release("1.0.0"))
+	defer ext.Delete()
+	harness.Eventually(t, func(t *assert.CollectT) {
+		for _, metadata := range []string{"name: other, namespace: default", "generateName: other-, namespace: warden"} {
+			secret := harness.Object(t, `{apiVersion: v1, kind: Secret, metadata: {%s}}`, metadata)
+			assert.ErrorContains(t, cluster.Client.Create(ctx, secret, client.DryRunAll), "failed calling webhook")
+		}
+	})
+	cluster.Kubectl(t, "delete", "secret", "-n", "warden", "warden-service-cert")
+	ext.Upgrade(release("1.1.0")).Runs("1.1.0")
+	assert.Contains(t, ext.Objects(), "Secret warden/warden-service-cert")
+}
+
 func TestAnAPIServiceGetsItsCA(t *testing.T) {
 	operator := harness.NewOperator("aggregated", "1.0.0")
 	operator.CSV.Spec.APIServiceDefinitions.Owned = []v1alpha1.APIServiceDescription{{
