@@ -20,6 +20,9 @@ import (
 // MaxDepth is how deeply a document may nest.
 const MaxDepth = 200
 
+// maxValues bounds the parser's memory, which is some 200 bytes for a value that may be written in two.
+const maxValues = 2_000_000
+
 // Error is a fault in a file. Line is 0 where it has no one place.
 type Error struct {
 	Line    int
@@ -73,6 +76,9 @@ func Parse(data []byte) ([]Document, error) {
 	if err != nil {
 		return nil, err
 	}
+	if len(text) > maxValues && countSeparators(text) > maxValues {
+		return nil, &Error{Message: "more than the limit of 2 million keys and list items in one file"}
+	}
 	roots, ok := parseJSON(text)
 	if !ok {
 		if roots, err = parseYAML(text); err != nil {
@@ -86,6 +92,14 @@ func Parse(data []byte) ([]Document, error) {
 		}
 	}
 	return docs, nil
+}
+
+// countSeparators bounds the number of keys and items from above, without parsing.
+func countSeparators(text []byte) (count int) {
+	for _, separator := range []string{",", ":", "?", "[", "{", "- ", "-\t", "-\r", "-\n"} {
+		count += bytes.Count(text, []byte(separator))
+	}
+	return count
 }
 
 func parseYAML(text []byte) ([]*yaml.Node, error) {
