@@ -16,6 +16,8 @@ var (
 	ErrUnavailable = errors.New("package unavailable")
 	// ErrPending matches the failure when a catalog that is still loading, or cannot load, holds the decision back.
 	ErrPending = errors.New("resolution pending")
+	// ErrLoading is the ErrPending that passes by itself.
+	ErrLoading = fmt.Errorf("%w: loading", ErrPending)
 )
 
 // Request asks which bundle should run.
@@ -108,7 +110,7 @@ func resolve(sources []Source, request Request) (*Resolution, error) {
 	var offers []offer
 	for _, source := range sources {
 		if source.Index == nil && source.Err == nil {
-			return nil, failure(ErrPending, "waiting for catalog %s to load", source.Name)
+			return nil, failure(ErrLoading, "waiting for catalog %s to load", source.Name)
 		}
 		if o, ok := q.offerOf(source); ok {
 			offers = append(offers, o)

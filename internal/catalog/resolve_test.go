@@ -148,7 +148,7 @@ func TestResolveAmongCatalogs(t *testing.T) {
 		"deprecation beats priority":  {sources: []Source{low, sourceOf(t, "high", 5, packageText("widget", "a: 3.0.0", "deprecated: 3.0.0"))}, want: "low"},
 		"a tie":                       {sources: []Source{low, sourceOf(t, "twin", 0, older)}, fail: "same priority: low (2.0.0) and twin (1.0.0)"},
 		"a tie below the winner":      {sources: []Source{low, sourceOf(t, "twin", 0, older), high}, want: "high"},
-		"one that is loading":         {sources: []Source{low, {Name: "slow"}}, fail: "waiting for catalog slow", kind: ErrPending},
+		"one that is loading":         {sources: []Source{low, {Name: "slow"}}, fail: "waiting for catalog slow", kind: ErrLoading},
 		"a failed one could outrank":  {sources: []Source{low, failed(1)}, fail: "catalog down could decide", kind: ErrPending},
 		"a failed one could not":      {sources: []Source{low, failed(0)}, want: "low"},
 		"a failed one and no other":   {sources: []Source{failed(-1)}, fail: "no route", kind: ErrPending},
@@ -168,7 +168,7 @@ func TestResolveAmongCatalogs(t *testing.T) {
 	}
 
 	_, err := new(Store).Resolve(Request{Package: "widget"})
-	assert.ErrorIs(t, err, ErrPending, "before the catalogs are listed")
+	assert.ErrorIs(t, err, ErrLoading, "before the catalogs are listed")
 }
 
 func TestStoreLookups(t *testing.T) {

@@ -131,7 +131,7 @@ func (s *Store) selected(selector labels.Selector) (sources []Source, known bool
 func (s *Store) Resolve(request Request) (*Resolution, error) {
 	sources, known := s.selected(request.Selector)
 	if !known {
-		return nil, failure(ErrPending, "waiting for the catalogs to load")
+		return nil, failure(ErrLoading, "waiting for the catalogs to load")
 	}
 	return resolve(sources, request)
 }

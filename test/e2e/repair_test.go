@@ -117,6 +117,14 @@ rolloutOnChange: {enabled: true}
 deploymentConfig: {envFrom: [{secretRef: {name: token}}], resources: {limits: {cpu: 1000m}}, annotations: {note: "<&>"}}`))
 	ext.Ready()
 	ext.Tells("Installed")
+	// These two have a status that only the catalogs, or a pull, can give again.
+	unknown := cluster.Apply(t, "quiet-unknown", harness.Package("no-such-package", ""))
+	unknown.Says(v1.ReasonRetrying, "no-such-package")
+	refused := cluster.Install(t, harness.NewOperator("quiet-refused", "1.0.0")).Upgrade(harness.NewOperator("another-package", "1.0.0"))
+	refused.Says(v1.ReasonBlocked)
+	refused.Tells(v1.ReasonBlocked)
+	defer unknown.Delete()
+	defer refused.Delete()
 
 	writes := cluster.RecordWrites(t)
 	cluster.Controller.Stop()

@@ -17,7 +17,7 @@ import (
 // decide returns the new revision that the spec calls for, or nil if the head is to stay.
 func (r *reconciler) decide(ctx context.Context, ext *v1.ClusterExtension, past rollout.Past) (*rollout.Rollout, outcome) {
 	choice, unresolved := r.chooser.Choose(ctx, ext, past)
-	result := outcome{refusal: unresolved, advice: r.advise(ext, past, choice, unresolved)}
+	result := outcome{refusal: unresolved, advice: r.advise(ext, past, choice, unresolved), provisional: errors.Is(unresolved, catalog.ErrLoading)}
 	var next *rollout.Rollout
 	if unresolved == nil {
 		if next, result.refusal = r.prepare(ctx, ext, past, choice); result.refusal == nil {
@@ -43,8 +43,8 @@ func (r *reconciler) decide(ctx context.Context, ext *v1.ClusterExtension, past 
 	case err != nil && outage:
 		result.refusal = err // That is the one which the admin can act on.
 	case err != nil:
-	case errors.Is(unresolved, catalog.ErrPending):
-		result.refusal = nil // Every start of the controller passes through this.
+	case result.provisional:
+		result.refusal = nil
 	case unresolved != nil, outage && ext.Spec.Source.Image != nil:
 		// No other bundle is known to be wanted, so the extension is where it should be.
 		result.warnings, result.refusal = []string{fmt.Sprintf("%s stays as it is: %v", standIn.Name, result.refusal)}, nil

@@ -30,6 +30,8 @@ type outcome struct {
 	waiting []apply.Wait
 	since   time.Time // when the waiting began
 
+	// provisional says that the catalogs are loading, as they are at each start.
+	provisional      bool
 	paused, removing bool
 	warnings         []string
 	// advice is nil while the catalogs are not known, and the status then keeps what they said last.

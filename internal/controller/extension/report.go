@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,11 +23,14 @@ const maxEventBytes = 1024
 
 // report writes the status, if it has changed, and tells of what is new in it.
 func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, result outcome) error {
-	if errors.Is(result.refusal, errPulling) && ext.Status.ObservedGeneration != ext.Generation && r.pulls.isYoung(ext.Name) {
+	pulling := errors.Is(result.refusal, errPulling) && r.pulls.isYoung(ext.Name)
+	if pulling && ext.Status.ObservedGeneration != ext.Generation {
 		return nil // The old observedGeneration says that work is under way, and most pulls end within moments.
 	}
 	before := ext.DeepCopy()
-	ext.Status = statusOf(ext, result, r.clock.Now())
+	if status := statusOf(ext, result, r.clock.Now()); !(pulling || result.provisional) || hasNews(ext, status, result) {
+		ext.Status = status
+	}
 	recordMetrics(ext, result.expiry)
 	if equality.Semantic.DeepEqual(before.Status, ext.Status) {
 		return nil
@@ -50,6 +54,15 @@ func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, resul
 		r.event(ext, corev1.EventTypeWarning, is.Reason, is.Message)
 	}
 	return nil
+}
+
+// hasNews reports whether an outcome that lacks its catalogs or its bundle knows more than the status does. If it does
+// not, a refusal that will be found again in a moment is left standing, so that a restart writes nothing.
+func hasNews(ext *v1.ClusterExtension, status v1.ClusterExtensionStatus, result outcome) bool {
+	last := meta.FindStatusCondition(ext.Status.Conditions, v1.TypeProgressing)
+	return last == nil || ext.Status.ObservedGeneration != ext.Generation || !equality.Semantic.DeepEqual(ext.Status.Install, status.Install) ||
+		(result.head != nil && !result.healthy()) ||
+		slices.Contains([]string{v1.ReasonRollingOut, v1.ReasonProgressDeadlineExceeded, v1.ReasonPaused}, last.Reason)
 }
 
 func (r *reconciler) reportRepairs(ext *v1.ClusterExtension, repaired []manifest.Ref) {
