@@ -2,10 +2,12 @@ package corpus
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/blang/semver/v4"
@@ -14,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
@@ -27,7 +30,9 @@ func chain(t *testing.T, dir string) (releases []harness.RealBundle) {
 	for _, dir := range harness.BundleDirs(t, dir) {
 		releases = append(releases, harness.LoadReal(t, dir))
 	}
-	slices.SortFunc(releases, func(a, b harness.RealBundle) int { return semver.MustParse(a.Version).Compare(semver.MustParse(b.Version)) })
+	slices.SortFunc(releases, func(a, b harness.RealBundle) int {
+		return semver.MustParse(a.Version).Compare(semver.MustParse(b.Version))
+	})
 	return releases
 }
 
@@ -77,14 +82,38 @@ func upgrade(t *testing.T, cluster harness.Cluster, releases []harness.RealBundl
 		stop = ext.ServeWebhooks()
 		for _, before := range resources {
 			harness.Eventually(t, func(t *assert.CollectT) {
-				after := harness.Get(t, cluster, before.GetNamespace(), before.GetName(), before.DeepCopy())
+				after := harness.Get(t, cluster, before.GetNamespace(), before.GetName(), inServedVersion(next, before))
 				assert.Equal(t, before.GetUID(), after.GetUID())
-				assert.Subset(t, leaves("", after.Object["spec"]), leaves("", before.Object["spec"]), "%s %s", before.GetKind(), before.GetName())
+				if after.GetAPIVersion() == before.GetAPIVersion() {
+					assert.Subset(t, leaves("", after.Object["spec"]), leaves("", before.Object["spec"]), "%s %s", before.GetKind(), before.GetName())
+				}
 			})
 		}
 	}
 	t.Logf("%d steps with %d custom resources", len(releases)-1, len(resources))
 	ext.Edit(harness.Policy(v1.DeletionPolicyDelete)).Delete()
+}
+
+// inServedVersion returns a copy of a resource, in another version if the bundle no longer serves its own.
+func inServedVersion(b harness.RealBundle, resource *unstructured.Unstructured) *unstructured.Unstructured {
+	resource, apis := resource.DeepCopy(), b.ProvidedAPIs()
+	kind := resource.GroupVersionKind()
+	if i := slices.IndexFunc(apis, func(api schema.GroupVersionKind) bool { return api.GroupKind() == kind.GroupKind() }); i >= 0 && !slices.Contains(apis, kind) {
+		resource.SetGroupVersionKind(apis[i])
+	}
+	return resource
+}
+
+// fillRequired sets the fields that an error says are missing to a word, and reports whether there were any.
+func fillRequired(example *unstructured.Unstructured, err error) (filled bool) {
+	if status := apierrors.APIStatus(nil); errors.As(err, &status) && status.Status().Details != nil {
+		for _, cause := range status.Status().Details.Causes {
+			if cause.Type == metav1.CauseTypeFieldValueRequired && !strings.Contains(cause.Field, "[") {
+				filled = unstructured.SetNestedField(example.Object, "sample", strings.Split(cause.Field, ".")...) == nil
+			}
+		}
+	}
+	return filled
 }
 
 // createExamples creates the CSV's own samples. Some are not valid under their own CRD, and are passed over.
@@ -98,6 +127,9 @@ func createExamples(t *testing.T, cluster harness.Cluster, b harness.RealBundle)
 		example.SetNamespace(b.Extension)
 		harness.Eventually(t, func(t *assert.CollectT) {
 			err := cluster.Client.Create(ctx, example, client.FieldValidation("Ignore"))
+			if fillRequired(example, err) {
+				err = cluster.Client.Create(ctx, example, client.FieldValidation("Ignore"))
+			}
 			if err == nil {
 				created = append(created, example)
 			} else if !apierrors.IsInvalid(err) && !apierrors.IsAlreadyExists(err) {
