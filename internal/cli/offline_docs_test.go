@@ -3,10 +3,12 @@ package cli
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"olmx.dev/olmx/internal/testdata"
@@ -19,6 +21,8 @@ func TestOfflineManual(t *testing.T) {
 	for page, script := range map[string]string{
 		"config": "exits 1 olmx validate --config config.yaml\ncmp stderr want\n" +
 			"-- config.yaml --\n" + block("config", "yml") + "-- want --\n" + block("config", "text"),
+		"readme": "olmx validate $CATALOGS/bundles/hello-operator/1.0.0 -f extension.yaml\n! stderr .\n" +
+			"-- extension.yaml --\n" + testdata.CodeBlocks(t, "README.md", "yaml")[0],
 		"bundles": strings.ReplaceAll(block("bundles", "sh"), "catalogs/", "$CATALOGS/") + "exists gate-chart/Chart.yaml\n",
 		"sets": block("sets", "sh") + "cmp stdout want\n" +
 			"olmx set render -f set.yaml --profile small\nstdout 'memory: 64Mi'\n" +
@@ -31,4 +35,12 @@ func TestOfflineManual(t *testing.T) {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, page+".txtar"), []byte(script), 0o644))
 	}
 	testscript.Run(t, scriptParams(t, dir))
+}
+
+func TestTheManualListsEveryCommand(t *testing.T) {
+	page, err := os.ReadFile(testdata.Project(t, "docs", "cli.md"))
+	require.NoError(t, err)
+	for commands := newRootCommand().Commands(); len(commands) > 0; commands = slices.Concat(commands[1:], commands[0].Commands()) {
+		assert.Contains(t, string(page), "`"+commands[0].CommandPath())
+	}
 }
