@@ -187,9 +187,8 @@ func measureConfigChanges(b *testing.B, cluster harness.Cluster, operators []har
 		workloads += len(operator.Deployments())
 		handle.Ready()
 	}
-	slices.Sort(latencies)
-	b.ReportMetric(latencies[len(latencies)/2].Seconds()*1000, "change-median-ms")
-	b.ReportMetric(latencies[len(latencies)-1].Seconds()*1000, "change-max-ms")
+	b.ReportMetric(milliseconds(median(latencies)), "change-median-ms")
+	b.ReportMetric(milliseconds(slices.Max(latencies)), "change-max-ms")
 	toWorkloads := slices.DeleteFunc(withoutDryRuns(writes()), func(w sandbox.Write) bool { return w.Resource != "deployments" })
 	b.ReportMetric(float64(len(toWorkloads))/float64(workloads), "writes/workload")
 }
