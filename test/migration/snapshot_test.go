@@ -91,7 +91,9 @@ func TestSnapshotConvertsToThePodsOfOLMv0(t *testing.T) {
 		require.NoError(t, err)
 		rendered, err := render.Render(b, render.Input{Name: ext.Name, Namespace: ext.Spec.Namespace, Config: ext.Spec.InlineConfig()})
 		require.NoError(t, err)
-		for _, made := range objects.only(func(obj *object) bool { return obj.GetKind() == "Deployment" && obj.GetNamespace() == ext.Spec.Namespace }) {
+		for _, made := range objects.only(func(obj *object) bool {
+			return obj.GetKind() == "Deployment" && obj.GetNamespace() == ext.Spec.Namespace
+		}) {
 			var got appsv1.Deployment
 			for _, obj := range rendered.Objects {
 				if obj.Kind == "Deployment" && obj.Name == made.GetName() {

@@ -117,7 +117,9 @@ func (s *soak) setUp() {
 	var creating sync.WaitGroup
 	for _, subject := range s.subjects {
 		subject.Ready()
-		creating.Go(func() { s.cluster.Create(s.t, release(subject.Name, 0).Widget("v1", "precious", map[string]any{"size": int64(7)})) })
+		creating.Go(func() {
+			s.cluster.Create(s.t, release(subject.Name, 0).Widget("v1", "precious", map[string]any{"size": int64(7)}))
+		})
 	}
 	creating.Wait()
 }
