@@ -261,7 +261,7 @@ Every custom resource stays. Changes to the ClusterExtension since the move are 
 	m := newMigration(cmd)
 	m.addWriteFlags()
 	file := cmd.Flags().String("backup", "", "a `file` from apply --backup, for backups that the cluster has lost")
-	cmd.Flags().BoolP("yes", "y", false, "accepted for symmetry with apply; rollback does not ask")
+	cmd.Flags().BoolP("yes", "y", false, "has no effect, since rollback does not ask; scripts may pass it as they do to apply")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		names, err := m.connect(args)
 		if err != nil {

@@ -81,9 +81,15 @@ func convertConfig(inv *Inventory, sub *subscription, out *Conversion) {
 	}
 	delete(out.config.DeploymentConfig, "selector")
 	prune(out.config.DeploymentConfig, schema.Config().Properties["deploymentConfig"], "spec.config", &out.Findings)
-	dropShadowed(out, "env", "name")
-	dropShadowed(out, "volumes", "name")
-	dropShadowed(out, "volumeMounts", "name", "mountPath")
+	byName := func(entry tree) string { return fmt.Sprint(entry["name"]) }
+	dropShadowed(out, "env", byName)
+	dropShadowed(out, "volumes", byName)
+	dropShadowed(out, "volumeMounts", func(mount tree) string {
+		if mountedEverywhere(csv, byName(mount)) {
+			return byName(mount)
+		}
+		return fmt.Sprint(mount["name"], " at ", mount["mountPath"])
+	})
 	convertAntiAffinity(csv, out)
 
 	problems, _ := errors.AsType[config.Problems](config.Check(out.Extension().Spec.InlineConfig()))
@@ -122,22 +128,18 @@ func prune(value any, node *schema.Node, path string, found *Findings) {
 	}
 }
 
-// dropShadowed puts the last of several entries that agree in the keys in the place of the first. OLMv0 lets them
+// dropShadowed puts the last of several entries with one identity in the place of the first. OLMv0 lets them
 // overwrite each other, so an earlier one need not even be valid.
-func dropShadowed(out *Conversion, field string, keys ...string) {
+func dropShadowed(out *Conversion, field string, identity func(tree) string) {
 	entries, _ := out.config.DeploymentConfig[field].([]any)
 	var kept []any
 	places := map[string]int{}
 	for i, entry := range entries {
-		var identity []any
-		for _, key := range keys {
-			fields, _ := entry.(tree)
-			identity = append(identity, fields[key])
-		}
-		id := fmt.Sprintf("%q", identity)
-		if place, seen := places[id]; seen && identity[0] != nil {
+		fields, _ := entry.(tree)
+		id := identity(fields)
+		if place, seen := places[id]; seen && fields["name"] != nil {
 			kept[place] = entry
-			out.notef("spec.config.%s[%d] repeats %q, so the earlier entry is dropped", field, i, identity[0])
+			out.notef("spec.config.%s[%d] repeats %q, so the earlier entry is dropped", field, i, id)
 		} else {
 			places[id], kept = len(kept), append(kept, entry)
 		}
@@ -145,6 +147,22 @@ func dropShadowed(out *Conversion, field string, keys ...string) {
 	if len(kept) < len(entries) {
 		out.config.DeploymentConfig[field] = kept
 	}
+}
+
+// mountedEverywhere reports whether each container of a CSV mounts a volume. OLMv0 then writes each of the config's
+// mounts of that volume into the same place, while olmx would keep them all.
+func mountedEverywhere(csv *v1alpha1.ClusterServiceVersion, volume string) bool {
+	if csv == nil {
+		return false
+	}
+	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		for _, c := range d.Spec.Template.Spec.Containers {
+			if !slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.Name == volume }) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // convertAntiAffinity writes out a quirk: where a Deployment has an affinity, an empty podAntiAffinity makes OLMv0 erase
