@@ -1,0 +1,38 @@
+package migrate_test
+
+import (
+	"bytes"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"olmx.dev/olmx/internal/migrate"
+)
+
+// The sample is what a release wrote. It never changes.
+func TestABackupOfFormat1OpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/backup-format-1.json")
+	require.NoError(t, err)
+	backups, err := migrate.ReadBackups(bytes.NewReader(stored))
+	require.NoError(t, err)
+	b := backups[migrate.Key{Namespace: "operators", Name: "hello"}]
+	require.NotNil(t, b)
+	var again bytes.Buffer
+	require.NoError(t, b.Encode(&again))
+	assert.JSONEq(t, string(stored), again.String())
+}
+
+func TestWhatIsNoBackupIsRefused(t *testing.T) {
+	for text, cause := range map[string]string{
+		"":                          "not a backup",
+		`{"format": 1, "stage": "M`: "not a backup",
+		`{"format": 1}`:             "one of its objects, is missing",
+		`{"format": 2, "stage": 7}`: "has format 2, and this olmx reads up to 1",
+	} {
+		_, err := migrate.ReadBackups(strings.NewReader(text))
+		assert.ErrorContains(t, err, cause)
+	}
+}
