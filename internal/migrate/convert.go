@@ -223,8 +223,15 @@ func (c Converter) versionOf(inv *Inventory, sub *subscription, name string) str
 	return ""
 }
 
+// sharedNamespaces get their OperatorGroup from OLMv0's own install, so no repository has it.
+var sharedNamespaces = []string{"operators", "openshift-operators"}
+
 func (c Converter) convertGroup(inv *Inventory, sub *subscription, out *Conversion) {
 	groups := inv.groupsIn(sub.Namespace)
+	if fromFile := sub.origin.Locate != nil; len(groups) == 0 && fromFile && slices.Contains(sharedNamespaces, sub.Namespace) {
+		out.notef("the files have no OperatorGroup for %s, so the one that OLMv0 puts there is assumed, which serves all namespaces", sub.Namespace)
+		return
+	}
 	if len(groups) == 0 {
 		out.problemf("the namespace %s has no OperatorGroup, so nothing tells which namespaces the operator serves; "+
 			"add the group, with an empty spec for all namespaces", sub.Namespace)

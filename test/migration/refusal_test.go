@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
+	"olmx.dev/olmx/internal/testdata"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -55,6 +56,7 @@ func TestAllLeavesAloneWhatCannotMoveAndMovesTheRest(t *testing.T) {
 	before := map[*fixture]map[string]string{}
 	for f := range reasons {
 		before[f] = f.versions()
+		t.Cleanup(func() { assert.NoError(t, cluster.Client.Delete(ctx, named("Subscription", f.Namespace, f.Name))) }) // For the next --all.
 	}
 	report := gjson.Parse(olmx(t, 1, "migrate", "check", "--all", "-o", "json"))
 	assert.Contains(t, report.Get(`#(subscription=="plain/plain").changes.#(kind=="Deployment").action`).Str, "adopt")
@@ -72,9 +74,12 @@ func TestAllLeavesAloneWhatCannotMoveAndMovesTheRest(t *testing.T) {
 		assert.False(t, exists(t, "ClusterExtension", "", f.Name))
 	}
 
+	created := cluster.Shell(t, t.TempDir(), strings.ReplaceAll(testdata.CodeBlocks(t, "docs/migration.md", "sh")[0], "apply", "apply --dry-run=server"))
+	assert.Contains(t, created, "clustercatalog.olm.operatorframework.io/scoped configured")
+	assert.NotContains(t, created, "clustercatalog.olm.operatorframework.io/tenant")
 	out = olmx(t, 1, "migrate", "convert")
-	assert.Equal(t, 1, strings.Count(out, "kind: ClusterCatalog\nmetadata:\n  name: scoped\n"))
-	assert.NotContains(t, out, "  name: tenant\n")
+	assert.Contains(t, out, "packageName: failed")
+	assert.NotContains(t, out, "packageName: tenant")
 	assert.NotContains(t, out, "packageName: scoped")
 	olmx(t, 0, "migrate", "check", "tenant/tenant", "scoped/scoped", "--trust-namespace", "tenant,scoped")
 	assert.Contains(t, olmx(t, 1, "migrate", "check", "tenant/tenat"), `did you mean "tenant/tenant"`)
