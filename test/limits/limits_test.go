@@ -152,13 +152,13 @@ func TestCatalog(t *testing.T) {
 	olmx, dir := newCLI(t), t.TempDir()
 	olmx.accepts("catalog", "build", bundle(t, 0, nil), "--repository", "example.com/operators", "--out", dir)
 	resolve := []string{"resolve", "small", "--catalog", dir}
-	entry := `{"schema": "example.com/note", "package": "small", "text": "` + strings.Repeat("x", 63*mib)
-	file := write(t, dir, "small/large.json", entry+`"}`)
+	entry := `{"schema": "example.com/note", "package": "other", "text": "` + strings.Repeat("x", 63*mib)
+	file := write(t, dir, "large.json", entry+`"}`)
 	olmx.accepts(resolve...)
 
-	write(t, dir, "small/large.json", entry+strings.Repeat("x", 200*mib)+`"}`)
+	write(t, dir, "large.json", entry+strings.Repeat("x", 200*mib)+`"}`)
 	output, code := olmx.run(resolve...)
-	assert.Zero(t, code, "one broken file takes no package down")
+	assert.Zero(t, code, "a broken file takes no other package down")
 	assert.Contains(t, output, "larger than 64 MiB, the limit")
 
 	require.NoError(t, os.Truncate(file, 5<<30))
