@@ -157,9 +157,7 @@ func TestCatalog(t *testing.T) {
 	olmx.accepts(resolve...)
 
 	write(t, dir, "large.json", entry+strings.Repeat("x", 200*mib)+`"}`)
-	output, code := olmx.run(resolve...)
-	assert.Zero(t, code, "a broken file takes no other package down")
-	assert.Contains(t, output, "larger than 64 MiB, the limit")
+	olmx.refuses("larger than 64 MiB, the limit", resolve...)
 
 	require.NoError(t, os.Truncate(file, 5<<30))
 	olmx.refuses("larger than 4 GiB, the limit", resolve...)
