@@ -102,6 +102,7 @@ func newManager(config *rest.Config, opts Options, identity string) (ctrl.Manage
 		Cache:                  cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		Metrics:                metricsserver.Options{BindAddress: opts.MetricsAddress},
 		HealthProbeBindAddress: opts.HealthAddress,
+		PprofBindAddress:       opts.ProfileAddress,
 
 		LeaderElection:                      opts.LeaderElect,
 		LeaderElectionID:                    leaseName,

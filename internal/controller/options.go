@@ -22,7 +22,7 @@ type Options struct {
 	InsecureRegistries []string
 
 	MetricsAddress, HealthAddress, CatalogAddress, WebhookAddress string
-	CatalogBaseURL                                                string
+	CatalogBaseURL, ProfileAddress                                string
 }
 
 // AddFlags binds the options to flags.
@@ -39,6 +39,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.HealthAddress, "health-probe-bind-address", port(install.HealthPort), "where to serve /healthz and /readyz; 0 for nowhere")
 	flags.StringVar(&o.CatalogAddress, "catalog-bind-address", port(install.CatalogPort), "where to serve catalogs")
 	flags.StringVar(&o.WebhookAddress, "webhook-bind-address", port(install.WebhookPort), "where to serve admission")
+	flags.StringVar(&o.ProfileAddress, "pprof-bind-address", "0", "where to serve Go's profiles, to anyone who can connect; 0 for nowhere")
 	flags.StringVar(&o.CatalogBaseURL, "catalog-base-url", "", "where clients reach the catalogs (default: olmx's Service)")
 }
 

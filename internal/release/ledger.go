@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	helm "helm.sh/helm/v3/pkg/release"
-	"helm.sh/helm/v3/pkg/storage"
 	"helm.sh/helm/v3/pkg/storage/driver"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -161,7 +160,7 @@ func (l *Ledger) readRelease(ctx context.Context, e entry) (*helm.Release, error
 		return nil, fmt.Errorf("read the ledger: %w", err)
 	}
 	// Helm's Get panics on a Secret that it cannot decode, where its List leaves it out.
-	releases, err := storage.Init(driver.NewSecrets(oneSecret{secret: secret})).ListReleases()
+	releases, err := driver.NewSecrets(oneSecret{secret: secret}).List(func(*helm.Release) bool { return true })
 	if err != nil || len(releases) == 0 {
 		return nil, err
 	}

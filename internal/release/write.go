@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	helm "helm.sh/helm/v3/pkg/release"
-	"helm.sh/helm/v3/pkg/storage"
 	"helm.sh/helm/v3/pkg/storage/driver"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,6 +17,10 @@ const (
 	// maxCompressed is what still fits into a Secret's 1 MiB after Helm's base64, with room for the record.
 	maxCompressed = 640 << 10
 )
+
+// writeFunc is Create or Update of Helm's driver. The package above that would only add the Secret's name, and a
+// tenth to the start-up time of the CLI.
+type writeFunc func(secrets *driver.Secrets, name string, release *helm.Release) error
 
 // Append numbers rev and stores it as the head, with the bundle that encodeBundle returns if that is not stored yet.
 func (l *Ledger) Append(ctx context.Context, rev *Revision, encodeBundle func() ([]byte, error)) error {
@@ -32,15 +35,15 @@ func (l *Ledger) Append(ctx context.Context, rev *Revision, encodeBundle func() 
 	if err := l.putBlob(ctx, rev.Extension, bundleID(rev.Bundle.Digest), encodeBundle); err != nil {
 		return err
 	}
-	return l.save(ctx, rev, (*storage.Storage).Create)
+	return l.save(ctx, rev, (*driver.Secrets).Create)
 }
 
 // Amend stores the head again, with another state or another list of stale objects.
 func (l *Ledger) Amend(ctx context.Context, head *Revision) error {
-	return l.save(ctx, head, (*storage.Storage).Update)
+	return l.save(ctx, head, (*driver.Secrets).Update)
 }
 
-func (l *Ledger) save(ctx context.Context, rev *Revision, write func(*storage.Storage, *helm.Release) error) error {
+func (l *Ledger) save(ctx context.Context, rev *Revision, write writeFunc) error {
 	labels := map[string]string{ExtensionLabel: rev.Extension, bundleLabel: bundleID(rev.Bundle.Digest)}
 	var spilledTo string
 	if rev.size()+len(rev.Config) > maxCompressed {
@@ -69,9 +72,9 @@ func (l *Ledger) save(ctx context.Context, rev *Revision, write func(*storage.St
 	return nil
 }
 
-func (l *Ledger) writeRelease(ctx context.Context, extension string, release *helm.Release, write func(*storage.Storage, *helm.Release) error) error {
+func (l *Ledger) writeRelease(ctx context.Context, extension string, release *helm.Release, write writeFunc) error {
 	secrets := &boundSecrets{SecretInterface: l.secrets, ctx: ctx}
-	err := write(storage.Init(driver.NewSecrets(secrets)), release)
+	err := write(driver.NewSecrets(secrets), fmt.Sprintf("sh.helm.release.v1.%s.v%d", release.Name, release.Version), release)
 	return l.wrote(extension, secrets.written, err)
 }
 
@@ -125,7 +128,7 @@ func (l *Ledger) close(ctx context.Context, extension string, e entry, state Sta
 		return err
 	}
 	setState(release, state)
-	return l.writeRelease(ctx, extension, release, (*storage.Storage).Update)
+	return l.writeRelease(ctx, extension, release, (*driver.Secrets).Update)
 }
 
 // Purge deletes all of an extension's revisions.
