@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
@@ -14,6 +15,9 @@ import (
 
 	"olmx.dev/olmx/internal/controller"
 )
+
+// gcPercent trades a little time for memory. Most of the heap is JSON, which the collector need not scan.
+const gcPercent = 30
 
 func main() {
 	var (
@@ -27,6 +31,10 @@ func main() {
 	if pflag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "unexpected argument %q; see --help\n", pflag.Arg(0))
 		os.Exit(2)
+	}
+
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 
 	log := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))

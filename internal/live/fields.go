@@ -20,12 +20,12 @@ func (f Fields) Cover(obj manifest.Object) bool {
 	set := gjson.Parse(string(f))
 	meta := set.Get("f:metadata").Map()
 	return ownsKeys(meta["f:labels"], obj.Labels) && ownsKeys(meta["f:annotations"], obj.Annotations) &&
-		tallyObject(set.Map(), gjson.ParseBytes(obj.Body)).missing == 0
+		tallyObject(set.Map(), obj.Root()).missing == 0
 }
 
 // Overlap reports whether f owns any field of obj outside its metadata.
 func (f Fields) Overlap(obj manifest.Object) bool {
-	return tallyObject(gjson.Parse(string(f)).Map(), gjson.ParseBytes(obj.Body)).owned > 0
+	return tallyObject(gjson.Parse(string(f)).Map(), obj.Root()).owned > 0
 }
 
 // Has reports whether f owns the field at a path, or anything below it.

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
@@ -119,6 +120,11 @@ func (o *Object) UnmarshalJSON(data []byte) (err error) {
 
 // Get reads one field of the body without decoding the rest. The path is dotted, and never comes from a user.
 func (o Object) Get(path string) gjson.Result { return gjson.GetBytes(o.Body, path) }
+
+// Root reads the whole body in place, which is safe since that never changes.
+func (o Object) Root() gjson.Result {
+	return gjson.Parse(unsafe.String(unsafe.SliceData(o.Body), len(o.Body)))
+}
 
 // With returns o with one field of the body set.
 func (o Object) With(path string, value any) (Object, error) {

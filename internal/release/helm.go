@@ -42,13 +42,15 @@ func Name(extension string) string {
 // Normalize gives each object the bytes that it will have when it is read back, so that both have one stamp.
 func Normalize(objects []manifest.Object) ([]manifest.Object, error) {
 	normal := make([]manifest.Object, len(objects))
+	var compact bytes.Buffer
 	for i, obj := range objects {
-		var body bytes.Buffer
-		body.Grow(len(obj.Body))
-		if err := json.Compact(&body, obj.Body); err != nil {
+		compact.Reset()
+		if err := json.Compact(&compact, obj.Body); err != nil {
 			return nil, fmt.Errorf("encode %s: %w", obj.Ref, err)
 		}
-		obj.Body = body.Bytes()
+		if compact.Len() < len(obj.Body) { // Most are compact already, and go on sharing the bundle's memory.
+			obj.Body = bytes.Clone(compact.Bytes())
+		}
 		normal[i] = obj
 	}
 	return normal, nil
@@ -119,6 +121,7 @@ type spill struct {
 // takes a hundred times as long, and repairs rely on getting the very bytes back.
 func encodeManifest(objects []manifest.Object) string {
 	var out strings.Builder
+	out.Grow(sizeOf(objects))
 	for _, obj := range objects {
 		annotations := map[string]string{policyAnnotation: "keep"}
 		if shipped, ok := obj.Annotations[policyAnnotation]; ok {

@@ -133,10 +133,13 @@ func (c Certificate) Ref(namespace string) manifest.Ref {
 	return manifest.Ref{APIVersion: "v1", Kind: manifest.Secret.Kind, Namespace: namespace, Name: c.Secret}
 }
 
-func (r *Revision) size() int {
-	const perObject = 512
-	size := len(r.Config) + perObject
-	for _, obj := range r.Objects {
+// perObject is a guess at the bytes of an object's metadata.
+const perObject = 512
+
+func (r *Revision) size() int { return perObject + len(r.Config) + sizeOf(r.Objects) }
+
+func sizeOf(objects []manifest.Object) (size int) {
+	for _, obj := range objects {
 		size += len(obj.Body) + perObject
 	}
 	return size

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"olmx.dev/olmx/internal/bundle"
 	"olmx.dev/olmx/internal/image"
@@ -20,21 +21,38 @@ type Pulled struct {
 // PullFunc gets a bundle from a registry.
 type PullFunc func(ref string) (Pulled, error)
 
-// parsing bounds how many bundles are parsed at once: a parse takes many times a bundle's size, and uses all cores.
-var parsing = make(chan struct{}, 2)
+// parsing lets one bundle be parsed at a time: a parse takes many times a bundle's size, and uses all cores.
+var parsing sync.Mutex
 
 // Pull gets a bundle from a registry, and checks it.
-func Pull(ctx context.Context, images *image.Client, ref string) (_ Pulled, err error) {
+func Pull(ctx context.Context, images *image.Client, ref string) (Pulled, error) {
+	return pull(ctx, images, ref, func(string) *bundle.Bundle { return nil })
+}
+
+// Pull spares the parsing when a tag still leads to a bundle that the extension's ledger has.
+func (c Chooser) Pull(ctx context.Context, images *image.Client, extension, ref string) (Pulled, error) {
+	return pull(ctx, images, ref, func(digest string) *bundle.Bundle {
+		if !c.Ledger.HasBundle(ctx, extension, digest) {
+			return nil
+		}
+		stored, _ := c.stored(ctx, extension, digest) // If that fails, the image has the same.
+		return stored
+	})
+}
+
+func pull(ctx context.Context, images *image.Client, ref string, known func(digest string) *bundle.Bundle) (_ Pulled, err error) {
 	content, err := images.PullBundle(ctx, ref)
 	if err != nil {
 		return Pulled{}, err
 	}
 	defer func() { err = errors.Join(err, content.Close()) }()
-	parsing <- struct{}{}
-	defer func() { <-parsing }()
-	loaded, err := bundle.Load(content.FS)
-	if err != nil {
-		return Pulled{}, fmt.Errorf("%s: %w", ref, err)
+	loaded := known(content.Digest)
+	if loaded == nil {
+		parsing.Lock()
+		defer parsing.Unlock()
+		if loaded, err = bundle.Load(content.FS); err != nil {
+			return Pulled{}, fmt.Errorf("%s: %w", ref, err)
+		}
 	}
 	return Pulled{Bundle: loaded, Ref: content.Ref, Digest: content.Digest}, nil
 }

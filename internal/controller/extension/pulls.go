@@ -8,7 +8,6 @@ import (
 	"time"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/image"
 	"olmx.dev/olmx/internal/source"
 )
 
@@ -16,6 +15,9 @@ const (
 	pullsAtOnce = 8
 	// slowPull is when a pull gives up its place among them, and shows in the status.
 	slowPull = time.Second
+	// handOver is how long a pulled bundle keeps its place while no worker takes it. Otherwise, when many extensions
+	// come at once, all their bundles would wait in memory.
+	handOver = 10 * time.Second
 )
 
 var errPulling = errors.New("pulling")
@@ -23,7 +25,7 @@ var errPulling = errors.New("pulling")
 // pulls fetches bundles in the background, so that a slow registry holds no worker.
 type pulls struct {
 	ctx    context.Context // ends every pull
-	images *image.Client
+	fetch  func(ctx context.Context, extension, ref string) (source.Pulled, error)
 	wake   func(extension string)
 	places chan struct{}
 
@@ -35,7 +37,7 @@ type pull struct {
 	ref        string
 	generation int64 // A change of the spec resolves a tag anew.
 	ctx        context.Context
-	cancel     context.CancelFunc
+	cancel     context.CancelFunc // also frees its place
 
 	running bool
 	slow    bool
@@ -44,8 +46,8 @@ type pull struct {
 	err     error
 }
 
-func newPulls(ctx context.Context, images *image.Client, wake func(string)) *pulls {
-	return &pulls{ctx: ctx, images: images, wake: wake, places: make(chan struct{}, pullsAtOnce), jobs: map[string]*pull{}}
+func newPulls(ctx context.Context, fetch func(context.Context, string, string) (source.Pulled, error), wake func(string)) *pulls {
+	return &pulls{ctx: ctx, fetch: fetch, wake: wake, places: make(chan struct{}, pullsAtOnce), jobs: map[string]*pull{}}
 }
 
 // get returns the bundle, or errPulling until the first attempt has ended. While it tries again, it returns the last error.
@@ -61,7 +63,9 @@ func (p *pulls) get(ext *v1.ClusterExtension, ref string) (source.Pulled, error)
 		job.ctx, job.cancel = context.WithCancel(p.ctx)
 		p.jobs[ext.Name] = job
 	}
-	if job.err != nil && !job.running && time.Since(job.ended) > slowPull {
+	if job.err == nil {
+		job.cancel()
+	} else if !job.running && time.Since(job.ended) > slowPull {
 		job.running = true
 		go p.run(ext.Name, job)
 	}
@@ -84,15 +88,20 @@ func (p *pulls) run(extension string, job *pull) {
 			return first
 		})
 	})
-	defer timer.Stop()
-
-	result, err := source.Pull(job.ctx, p.images, job.ref)
+	result, err := p.fetch(job.ctx, extension, job.ref)
+	timer.Stop()
 	p.update(extension, func() bool {
 		// The same failure again is left to the backoff.
 		news := err == nil || errors.Is(job.err, errPulling)
 		job.result, job.err, job.running, job.ended = result, err, false, time.Now()
 		return news
 	})
+	if err == nil {
+		select {
+		case <-job.ctx.Done():
+		case <-time.After(handOver):
+		}
+	}
 }
 
 // update changes a job, and wakes its extension if change says so.

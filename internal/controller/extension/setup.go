@@ -81,13 +81,15 @@ func newBackoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
 // start runs once this replica leads, before the first reconcile.
 func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue workqueue.TypedDelayingInterface[reconcile.Request], opts Options) {
 	r.waker = &waker{ctx: ctx, client: cluster, queue: queue, interests: map[string]*interest{}}
-	r.pulls = newPulls(ctx, opts.Images, r.waker.wake)
 	installed := live.NewWatcher(ctx, cluster, r.waker.objectChanged)
 	r.engine = rollout.New(rollout.Options{
 		Client: cluster, Namespace: opts.Namespace, CertProvider: opts.CertProvider,
 		Reader: installed, Catalogs: opts.Catalogs, Clock: opts.Clock,
 	})
 	r.chooser = source.Chooser{Catalogs: opts.Catalogs, Ledger: r.engine.Ledger}
+	r.pulls = newPulls(ctx, func(ctx context.Context, extension, ref string) (source.Pulled, error) {
+		return r.chooser.Pull(ctx, opts.Images, extension, ref)
+	}, r.waker.wake)
 
 	opts.Catalogs.OnChange(func(packages []string) { r.catalogChanged(ctx, packages) })
 	go r.watchAPIs(ctx, cluster, installed, manifest.CRD.Group, "customresourcedefinitions")

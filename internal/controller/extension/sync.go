@@ -10,6 +10,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/apply"
+	"olmx.dev/olmx/internal/manifest"
 	"olmx.dev/olmx/internal/release"
 	"olmx.dev/olmx/internal/rollout"
 	"olmx.dev/olmx/internal/source"
@@ -78,10 +79,12 @@ func (r *reconciler) waitingSince(ext *v1.ClusterExtension, head *release.Revisi
 
 // explain asks the cluster why waits last. If it does not say, the plain reason is still true.
 func (r *reconciler) explain(ctx context.Context, waiting []apply.Wait, since time.Time) []apply.Wait {
-	if r.clock.Since(since) < settling {
-		return waiting
-	}
+	waited := r.clock.Since(since)
 	for i, wait := range waiting {
+		// An API server that is slow to establish CRDs is not helped by reading them back.
+		if waited < settling || wait.Is(manifest.CRD) && waited < 5*settling {
+			continue
+		}
 		var err error
 		if waiting[i], err = r.engine.Applier.Explain(ctx, wait); err != nil {
 			ctrl.LoggerFrom(ctx).Error(err, "Cannot tell why a rollout waits", "object", wait.Ref.String())
