@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -79,7 +78,7 @@ func (l *loader) parse(name string) ([]yamlfile.Document, error) {
 }
 
 // readManifests decodes the files in parallel, and returns what they hold in the order of their names.
-func (l *loader) readManifests(files []file) contents {
+func (l *loader) readManifests(files []file, workers int) contents {
 	// The largest go first, so that no core is left alone with one at the end.
 	order := make([]int, len(files))
 	for i := range order {
@@ -93,15 +92,15 @@ func (l *loader) readManifests(files []file) contents {
 	close(queue)
 
 	results := make([]contents, len(files))
-	var workers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(files)) {
-		workers.Go(func() {
+	var reading sync.WaitGroup
+	for range min(workers, len(files)) {
+		reading.Go(func() {
 			for i := range queue {
 				results[i] = l.readManifest(files[i].name)
 			}
 		})
 	}
-	workers.Wait()
+	reading.Wait()
 
 	all := contents{complete: true}
 	for _, result := range results {

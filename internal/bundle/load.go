@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -12,7 +13,12 @@ import (
 )
 
 // Load reads the bundle at the root of fsys. A refusal is a Faults.
-func Load(fsys fs.FS) (*Bundle, error) {
+func Load(fsys fs.FS) (*Bundle, error) { return load(fsys, runtime.GOMAXPROCS(0)) }
+
+// LoadSerially is Load with one file at a time. While it is parsed, a file takes ten times its size.
+func LoadSerially(fsys fs.FS) (*Bundle, error) { return load(fsys, 1) }
+
+func load(fsys fs.FS, workers int) (*Bundle, error) {
 	l := &loader{fsys: fsys, budget: yamlfile.NewBudget(MaxBytes)}
 	files, err := l.listManifests()
 	if err != nil {
@@ -20,7 +26,7 @@ func Load(fsys fs.FS) (*Bundle, error) {
 	}
 	b := &Bundle{}
 	l.readAnnotations(b)
-	found := l.readManifests(files)
+	found := l.readManifests(files, workers)
 	// An unreadable file may hold the CSV or a CRD, so to call those missing would mislead.
 	l.complete = found.complete
 

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"unsafe"
 
 	"github.com/tidwall/gjson"
@@ -45,7 +46,7 @@ type metadata struct {
 
 // Parse reads one object from valid JSON.
 func Parse(data []byte) (Object, error) {
-	root := gjson.ParseBytes(data)
+	root := inPlace(data)
 	if !root.IsObject() {
 		return Object{}, errors.New("not an object")
 	}
@@ -58,9 +59,9 @@ func Parse(data []byte) (Object, error) {
 	for key, value := range root.ForEach {
 		switch key.Str {
 		case "apiVersion":
-			obj.APIVersion = value.Str
+			obj.APIVersion = strings.Clone(value.Str)
 		case "kind":
-			obj.Kind = value.Str
+			obj.Kind = strings.Clone(value.Str)
 		case "metadata":
 			err = kjson.Unmarshal([]byte(value.Raw), &meta)
 		case "status":
@@ -121,9 +122,12 @@ func (o *Object) UnmarshalJSON(data []byte) (err error) {
 // Get reads one field of the body without decoding the rest. The path is dotted, and never comes from a user.
 func (o Object) Get(path string) gjson.Result { return gjson.GetBytes(o.Body, path) }
 
-// Root reads the whole body in place, which is safe since that never changes.
-func (o Object) Root() gjson.Result {
-	return gjson.Parse(unsafe.String(unsafe.SliceData(o.Body), len(o.Body)))
+// Root reads the whole body.
+func (o Object) Root() gjson.Result { return inPlace(o.Body) }
+
+// inPlace spares the copy that gjson makes of bytes. The result's strings are part of data, which must not change.
+func inPlace(data []byte) gjson.Result {
+	return gjson.Parse(unsafe.String(unsafe.SliceData(data), len(data)))
 }
 
 // With returns o with one field of the body set.

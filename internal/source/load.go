@@ -21,7 +21,7 @@ type Pulled struct {
 // PullFunc gets a bundle from a registry.
 type PullFunc func(ref string) (Pulled, error)
 
-// parsing lets one bundle be parsed at a time: a parse takes many times a bundle's size, and uses all cores.
+// parsing lets one bundle be parsed at a time, which is what bounds the controller's peak memory.
 var parsing sync.Mutex
 
 // Pull gets a bundle from a registry, and checks it.
@@ -50,7 +50,7 @@ func pull(ctx context.Context, images *image.Client, ref string, known func(dige
 	if loaded == nil {
 		parsing.Lock()
 		defer parsing.Unlock()
-		if loaded, err = bundle.Load(content.FS); err != nil {
+		if loaded, err = bundle.LoadSerially(content.FS); err != nil {
 			return Pulled{}, fmt.Errorf("%s: %w", ref, err)
 		}
 	}
