@@ -8,7 +8,7 @@ import (
 )
 
 // cacheBytes bounds the heads kept in memory. One that has dropped out costs a single read.
-const cacheBytes = 6 << 20
+const cacheBytes = 4 << 20
 
 // heads caches the newest revision of the extensions that were reconciled last.
 type heads struct {

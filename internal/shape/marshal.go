@@ -6,13 +6,18 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/runtime"
+	kjson "k8s.io/apimachinery/pkg/util/json"
 )
 
 // Marshal encodes a pointer to a Kubernetes type with sorted keys, and without what Go's types add by themselves:
 // nulls, and optional structs that nobody set. Server-side apply would take those for opinions.
 func Marshal(typed any) ([]byte, error) {
-	tree, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	// Through JSON, since the unstructured converter takes milliseconds to fill its cache, which a CLI does on every run.
+	var tree map[string]any
+	data, err := json.Marshal(typed)
+	if err == nil {
+		err = kjson.Unmarshal(data, &tree)
+	}
 	if err != nil {
 		return nil, err
 	}
