@@ -13,12 +13,12 @@ import (
 )
 
 // Load reads the bundle at the root of fsys. A refusal is a Faults.
-func Load(fsys fs.FS) (*Bundle, error) { return load(fsys, runtime.GOMAXPROCS(0)) }
+func Load(fsys fs.FS) (*Bundle, error) { return loadWith(fsys, runtime.GOMAXPROCS(0)) }
 
 // LoadSerially is Load with one file at a time. While it is parsed, a file takes ten times its size.
-func LoadSerially(fsys fs.FS) (*Bundle, error) { return load(fsys, 1) }
+func LoadSerially(fsys fs.FS) (*Bundle, error) { return loadWith(fsys, 1) }
 
-func load(fsys fs.FS, workers int) (*Bundle, error) {
+func loadWith(fsys fs.FS, workers int) (*Bundle, error) {
 	l := &loader{fsys: fsys, budget: yamlfile.NewBudget(MaxBytes)}
 	files, err := l.listManifests()
 	if err != nil {

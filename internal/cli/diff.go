@@ -204,7 +204,7 @@ func printDiffs(w io.Writer, diffs []extensionDiff) {
 		for _, obj := range ext.Objects {
 			fmt.Fprintf(w, "--- %s\n+++ %[1]s (%s)\n%s", obj.Ref, obj.Action, obj.Diff)
 			if obj.RestartsPods {
-				restarted = append(restarted, obj.Ref.String())
+				restarted = append(restarted, obj.String())
 			}
 		}
 		switch {

@@ -85,7 +85,7 @@ func (t *takeover) missing(ctx context.Context) (string, error) {
 			continue
 		}
 		if current, err := t.peek(ctx, obj.Ref); current == nil || current.DeletionTimestamp != nil {
-			return obj.Ref.String(), err
+			return obj.String(), err
 		}
 	}
 	return "", nil

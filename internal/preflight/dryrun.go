@@ -41,7 +41,7 @@ func (d DryRun) Run(ctx context.Context, plan *apply.Plan) (warnings []string, e
 		}
 		said, err := d.try(ctx, change)
 		for _, warning := range said {
-			warnings = append(warnings, change.Object.Ref.String()+": "+warning)
+			warnings = append(warnings, change.Object.String()+": "+warning)
 		}
 		if apply.IsImmutable(err) && change.Live != nil {
 			if err = d.Applier.CheckReplaceable(ctx, change, err); err == nil {

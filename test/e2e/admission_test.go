@@ -31,7 +31,7 @@ func TestAdmissionRefusesWhatTheControllerWould(t *testing.T) {
 		}
 		return cluster.Client.Update(ctx, changed, client.DryRunAll)
 	}
-	unknown := harness.Config(`workloads: {admited: {replicas: 2}}`)
+	unknown := harness.Config(`workloads: {admittd: {replicas: 2}}`)
 	err := try(unknown)
 	require.ErrorContains(t, err, "does not fit admitted.v1.0.0")
 	require.ErrorContains(t, err, `did you mean "admitted"?`)

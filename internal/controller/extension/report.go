@@ -28,7 +28,7 @@ func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, resul
 		return nil // The old observedGeneration says that work is under way, and most pulls end within moments.
 	}
 	before := ext.DeepCopy()
-	if status := statusOf(ext, result, r.clock.Now()); !(pulling || result.provisional) || hasNews(ext, status, result) {
+	if status := statusOf(ext, result, r.clock.Now()); !pulling && !result.provisional || hasNews(ext, status, result) {
 		ext.Status = status
 	}
 	recordMetrics(ext, result.expiry)
