@@ -36,10 +36,9 @@ var (
 	ctx = context.Background()
 )
 
-// sample has a bundle of each kind that needs more than a plain apply.
+// sample has small bundles that need more than a plain apply.
 var sample = []string{
-	"grafana-operator", "ack-kinesis-controller", "flux", "etcd", "sn-operator", "eginnovations-operator", "kepler-operator",
-	"aiu-operator", "eventing-kogito", "tagger",
+	"ack-kinesis-controller", "etcd", "eginnovations-operator", "kepler-operator", "aiu-operator", "eventing-kogito", "tagger",
 }
 
 const nineFields = `

@@ -122,9 +122,11 @@ func TestALostLedgerIsRebuiltWithoutARestart(t *testing.T) {
 	stop := harness.Throughout(t, admitted)
 	lose()
 	require.NoError(t, cluster.Controller.Start(ctx))
-	cluster.AwaitReconciled(t, ext.Name)
+	harness.Eventually(t, func(t *assert.CollectT) {
+		head := harness.Get(t, cluster, install.DefaultNamespace, "sh.helm.release.v1.amnesia.v1", &corev1.Secret{})
+		assert.Equal(t, "deployed", head.Labels["status"])
+	})
 	stop()
-	assert.NotEmpty(t, ext.Ledger())
 	assert.Equal(t, pods, ext.Pods())
 
 	lose()

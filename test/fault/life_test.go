@@ -115,7 +115,7 @@ func (l life) state(t require.TestingT) (state []string) {
 		require.NoError(t, err)
 		state = append(state, chance.ReplaceAllString(strings.ReplaceAll(string(text), l.ext.Name, "NAME"), "…"))
 	}
-	for name, obj := range l.ext.Objects() {
+	for name, obj := range l.ext.Objects(harness.FromCache()) {
 		stored, _, _ := unstructured.NestedStringSlice(obj.Object, "status", "storedVersions")
 		labels := obj.GetLabels()
 		delete(obj.Object, "metadata")

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,11 +25,17 @@ var installedKinds = []schema.GroupKind{
 	{Group: "networking.k8s.io", Kind: "NetworkPolicy"}, {Group: "scheduling.k8s.io", Kind: "PriorityClass"},
 }
 
+// FromCache lets the API server answer from memory, which may be a moment behind. Otherwise a list decodes every object
+// of its kind, and a watch waits for a progress report from etcd.
+func FromCache() client.ListOption {
+	return &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+}
+
 // Objects returns what has the extension's owner labels, by "Kind namespace/name".
-func (e Extension) Objects() map[string]*unstructured.Unstructured {
+func (e Extension) Objects(opts ...client.ListOption) map[string]*unstructured.Unstructured {
 	found := map[string]*unstructured.Unstructured{}
 	for _, kind := range installedKinds {
-		for _, obj := range e.list(kind, client.MatchingLabels(manifest.OwnerLabels(e.Name))) {
+		for _, obj := range e.list(kind, append(opts, client.MatchingLabels(manifest.OwnerLabels(e.Name)))...) {
 			found[manifest.Ref{Kind: kind.Kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}.String()] = &obj
 		}
 	}

@@ -88,6 +88,11 @@ func (f fixture) install(t testing.TB) *fixture {
 
 func (f *fixture) key() string { return f.Namespace + "/" + f.Name }
 
+// unsubscribe keeps the operator out of a later test's --all.
+func (f *fixture) unsubscribe() {
+	require.NoError(f.t, cluster.Client.Delete(ctx, named("Subscription", f.Namespace, f.Name)))
+}
+
 func (f *fixture) extension() harness.Extension { return cluster.Extension(f.t, f.Name) }
 
 func (f *fixture) deployment() *appsv1.Deployment {

@@ -57,7 +57,7 @@ func startJournal(t testing.TB) *journal {
 	watching, stop := context.WithCancel(ctx)
 	t.Cleanup(stop)
 	for _, kind := range journalKinds {
-		events, err := cluster.Client.Watch(watching, listOf(kind), fromCache())
+		events, err := cluster.Client.Watch(watching, listOf(kind), harness.FromCache())
 		require.NoError(t, err)
 		go func() {
 			for event := range events.ResultChan() {

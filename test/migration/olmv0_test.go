@@ -6,18 +6,21 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"olmx.dev/olmx/test/harness"
 )
 
 const csvFinalizer = "operators.coreos.com/csv-cleanup"
@@ -62,11 +65,11 @@ func runOLMv0(t testing.TB, namespace string) {
 	running, stop := context.WithCancel(ctx)
 	var watchers sync.WaitGroup
 	for _, kind := range []string{csvKind, "Subscription"} {
-		events, err := cluster.Client.Watch(running, listOf(kind), client.InNamespace(namespace), fromCache())
+		events, err := cluster.Client.Watch(running, listOf(kind), client.InNamespace(namespace), harness.FromCache())
 		require.NoError(t, err)
 		watchers.Go(func() {
 			for range events.ResultChan() {
-				assert.NoError(t, retry.RetryOnConflict(retry.DefaultBackoff, func() error { return client.IgnoreNotFound(syncCSVs(namespace)) }))
+				assert.NoError(t, syncCSVs(namespace))
 			}
 		})
 	}
@@ -76,12 +79,12 @@ func runOLMv0(t testing.TB, namespace string) {
 	})
 }
 
-// fromCache starts a watch with the present objects, and needs no progress report from etcd for that.
-func fromCache() client.ListOption {
-	return &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+func syncCSVs(namespace string) error {
+	patient := wait.Backoff{Steps: 50, Duration: 10 * time.Millisecond, Jitter: 1}
+	return retry.RetryOnConflict(patient, func() error { return client.IgnoreNotFound(syncOnce(namespace)) })
 }
 
-func syncCSVs(namespace string) error {
+func syncOnce(namespace string) error {
 	csvs := listOf(csvKind)
 	if err := cluster.Client.List(ctx, csvs, client.InNamespace(namespace)); err != nil {
 		return err

@@ -56,7 +56,7 @@ func TestAllLeavesAloneWhatCannotMoveAndMovesTheRest(t *testing.T) {
 	before := map[*fixture]map[string]string{}
 	for f := range reasons {
 		before[f] = f.versions()
-		t.Cleanup(func() { assert.NoError(t, cluster.Client.Delete(ctx, named("Subscription", f.Namespace, f.Name))) }) // For the next --all.
+		t.Cleanup(f.unsubscribe)
 	}
 	report := gjson.Parse(olmx(t, 1, "migrate", "check", "--all", "-o", "json"))
 	assert.Contains(t, report.Get(`#(subscription=="plain/plain").changes.#(kind=="Deployment").action`).Str, "adopt")

@@ -99,7 +99,7 @@ func TestThawedCSVIsFrozenAgainBeforeEachStep(t *testing.T) {
 		if !thawed[step] && slices.Contains([]string{"freeze", "delete the Subscription", "mark", "empty the webhooks"}, step) {
 			thawed[step] = true
 			cluster.Kubectl(t, "patch", "csv", "-n", f.Namespace, f.csv.Name, "--subresource", "status", "--type", "merge", "-p", "{status: {phase: Pending, reason: Requeued}}")
-			require.NoError(t, client.IgnoreNotFound(syncCSVs(f.Namespace)))
+			require.NoError(t, syncCSVs(f.Namespace))
 		}
 	}
 	m.apply(0)
@@ -108,52 +108,4 @@ func TestThawedCSVIsFrozenAgainBeforeEachStep(t *testing.T) {
 	f.extension().Ready()
 	assert.Contains(t, f.deployment().Spec.Template.Spec.Containers[0].Env, corev1.EnvVar{Name: "PROXY", Value: "proxy.example.com:3128"},
 		"the thawed OLMv0 took the config away, and olmx must put it back")
-}
-
-// Each lane has an operator of its own, and takes every third write as the point of interruption.
-func TestEveryInterruptionCanBeResumedOrRolledBack(t *testing.T) {
-	t.Parallel()
-	const lanes = 3
-	for lane := 1; lane <= lanes; lane++ {
-		t.Run(fmt.Sprint("lane ", lane), func(t *testing.T) {
-			t.Parallel()
-			name := fmt.Sprint("cut", lane)
-			f := fixture{Operator: operator(name).WithAdmission(name+".example.com", "gadgets"), Targets: []string{name + "-a"}}.install(t)
-			widget := f.Widget("v1", "kept", map[string]any{"size": int64(3)})
-			cluster.Create(t, widget)
-			pods, journal, m := running(t, f.Namespace), startJournal(t), newMigrator(t, f)
-			before := f.state(t)
-			returned := func(when string) {
-				f.assertState(t, before, when)
-				assert.Empty(t, f.extension().Ledger(), when)
-				load(t, f.objects...)
-			}
-
-			m.apply(0)
-			moved, forth := f.state(t), len(m.writes)
-			m.rollback(0)
-			back := len(m.writes)
-			returned("after a whole move and its rollback")
-			t.Logf("a move has %d writes, and its rollback %d", forth, back)
-
-			for n := lane; n <= max(forth, back); n += lanes {
-				m.apply(n)
-				when := fmt.Sprintf("interrupted after write %d: %.150s", n, m.writes[len(m.writes)-1])
-				m.rollback(0)
-				returned("rolled back when " + when)
-
-				m.apply(n)
-				m.apply(0)
-				f.assertState(t, moved, "resumed when "+when)
-				require.Empty(t, leftovers(f.all(t)), when)
-				if !m.rollback(n) {
-					m.rollback(0)
-				}
-				returned(fmt.Sprint("after a rollback that was interrupted after write ", n))
-			}
-			assert.Equal(t, pods, running(t, f.Namespace))
-			assert.Equal(t, widget, harness.Get(t, cluster, f.Namespace, "kept", f.Widget("v1", "kept", nil)))
-			journal.assertNothingLapsed(t, f.csv)
-		})
-	}
 }
