@@ -52,7 +52,9 @@ func load(t testing.TB, objects ...*object) {
 		obj.SetUID("")
 		obj.SetResourceVersion("")
 		obj.SetManagedFields(nil)
-		require.NoError(t, asOLM().Create(ctx, obj), idOf(obj))
+		if err := asOLM().Create(ctx, obj); obj.GetKind() != "Namespace" || !apierrors.IsAlreadyExists(err) { // Parallel tests share some.
+			require.NoError(t, err, idOf(obj))
+		}
 		if status := saved.Object["status"]; status != nil && obj.GroupVersionKind().Group == "operators.coreos.com" {
 			obj.Object["status"] = status
 			require.NoError(t, asOLM().Status().Update(ctx, obj), idOf(obj))
