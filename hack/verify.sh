@@ -20,6 +20,13 @@ compare() {
 	done < <({ find "$1" -type f -name "$2"; (cd "$fresh" && find "$1" -type f -name "$2"); } | sort -u)
 }
 
+# First, since after such a bump the generators may not even build.
+wanted=$(awk '$1 == "k8s.io/api" { print $2 }' go.mod)
+if ! grep -qF "\"version\": \"$wanted\"" schema/openapi/core-v1.json; then
+	stale "schema/openapi, which is not of k8s.io/api $wanted," "make update-schema"
+	exit $status
+fi
+
 for api in api/v*; do
 	bin/tools/controller-gen object paths="./$api" output:object:dir="$fresh/$api"
 	compare "$api" 'zz_generated.*' "make generate"
