@@ -57,7 +57,7 @@ func tallyValue(set, value gjson.Result) tally {
 	case len(members) == 0 && isEmpty(value):
 		return tally{}
 	case len(members) == 0:
-		return tally{owned: 1} // A scalar, or a map or a list that is owned as a whole.
+		return tally{owned: 1} // A scalar, or a map, a list or an item that is owned as a whole.
 	case value.IsArray():
 		return tallyList(members, value)
 	default:
@@ -81,11 +81,7 @@ func tallyList(members map[string]gjson.Result, list gjson.Result) (t tally) {
 				break
 			}
 		}
-		if item.IsObject() && set.Exists() {
-			t.add(tallyObject(set.Map(), item))
-		} else {
-			t.add(tallyValue(set, item))
-		}
+		t.add(tallyValue(set, item))
 	}
 	return t
 }

@@ -20,6 +20,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/live"
 	"olmx.dev/olmx/internal/manifest"
 	"olmx.dev/olmx/internal/sandbox"
 )
@@ -63,10 +65,16 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
+// apply also checks that the controller would find the object in sync, and so not write it again at rest.
 func apply(t *testing.T, c client.Client, obj manifest.Object) error {
 	u := &unstructured.Unstructured{}
 	require.NoError(t, u.UnmarshalJSON(obj.JSON()))
-	return c.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(u), client.FieldOwner("test"), client.ForceOwnership)
+	if err := c.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(u), client.FieldOwner(kube.FieldManager), client.ForceOwnership); err != nil {
+		return err
+	}
+	stored := live.FromMetadata(obj.Ref, &metav1.ObjectMeta{ManagedFields: u.GetManagedFields()})
+	assert.True(t, stored.Fields.Cover(obj), "%s seems to have drifted: %s", obj.Ref, stored.Fields)
+	return nil
 }
 
 func TestServerAcceptsRealBundles(t *testing.T) {
@@ -166,4 +174,23 @@ func TestPodWebhookSparesOwnPodsAndOLMX(t *testing.T) {
 	assert.True(t, called(bind(stranger)))
 	assert.True(t, called(s.Client.Delete(ctx, stranger)))
 	assert.True(t, called(s.Client.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "olmx-system", Name: "c"}})), "a ConfigMap is no lifeline")
+}
+
+func TestEveryKindOfListInAPodIsSeenAsInSync(t *testing.T) {
+	result := mustRender(t, hello(t), `
+patches:
+  - target: {kind: Deployment}
+    json:
+      - {op: add, path: /spec/template/spec/imagePullSecrets, value: [{name: a}, {name: b}]}
+      - {op: add, path: /spec/template/spec/hostAliases, value: [{ip: 10.0.0.1, hostnames: [a]}]}
+      - {op: add, path: /spec/template/spec/schedulingGates, value: [{name: a}]}
+      - {op: add, path: /spec/template/spec/readinessGates, value: [{conditionType: a}]}
+      - {op: add, path: /spec/template/spec/resourceClaims, value: [{name: a, resourceClaimName: a}]}
+      - {op: add, path: /spec/template/spec/dnsConfig, value: {options: [{name: ndots, value: "1"}]}}
+      - {op: add, path: /spec/template/spec/securityContext, value: {sysctls: [{name: net.ipv4.tcp_syncookies, value: "1"}], supplementalGroups: [1]}}
+      - {op: add, path: /spec/template/spec/containers/0/resources, value: {claims: [{name: a}]}}
+      - {op: add, path: /spec/template/spec/containers/0/ports, value: [{containerPort: 53}, {containerPort: 53, protocol: UDP}]}
+      - {op: add, path: /spec/template/spec/containers/0/env, value: [{name: A}, {name: B, value: ""}]}
+      - {op: add, path: /spec/template/metadata/finalizers, value: [example.com/a]}`)
+	assert.NoError(t, apply(t, apiServer(t).dryRun, only(t, result, "Deployment")))
 }
