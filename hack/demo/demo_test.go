@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 func TestDemo(t *testing.T) {

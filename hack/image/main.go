@@ -20,7 +20,7 @@ import (
 	"github.com/spf13/pflag"
 	roots "golang.org/x/crypto/x509roots/fallback/bundle"
 
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/image"
 )
 
 const (

@@ -23,8 +23,8 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/catalogs"
-	"olmx.dev/olmx/internal/image"
-	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 func TestTheDigestFollowsFromTheBinaries(t *testing.T) {

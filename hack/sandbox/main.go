@@ -14,7 +14,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 func main() {

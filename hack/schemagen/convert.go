@@ -10,7 +10,7 @@ import (
 	"k8s.io/kube-openapi/pkg/util"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
-	"olmx.dev/olmx/internal/shape"
+	"olmx.dev/olmx/internal/format/shape"
 	"olmx.dev/olmx/schema"
 )
 

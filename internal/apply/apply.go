@@ -12,10 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/crd"
-	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // Progress is how far a call has come.

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/ptr"
 
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // interim returns what must stand in for an object while the old pods still run, or nil.

@@ -10,8 +10,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // ErrBlocked marks what needs a person's decision, or a change on the cluster, before olmx can go on safely.

@@ -14,9 +14,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // Applier plans and applies on one cluster.

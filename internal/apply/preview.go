@@ -8,9 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // Preview is one object before and after a plan, fit to be shown: it holds no value of a Secret.

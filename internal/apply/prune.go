@@ -7,8 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"olmx.dev/olmx/internal/crd"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // makeWay removes the stale objects that a new workload cannot start beside.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"strings"
 
+	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/crd"
-	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // RemoveKeepingData deletes the inventory, except for CRDs that have resources. Those are left for a later extension

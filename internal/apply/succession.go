@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // workload holds what Deployments, DaemonSets and ReplicaSets have in common.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/content/catalog"
 )
 
 type packageListing struct {

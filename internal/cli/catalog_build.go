@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
 )
 
 func newCatalogBuildCommand() *cobra.Command {

@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
 )
 
 const catalogDownloadTimeout = 10 * time.Minute

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
 
-	"olmx.dev/olmx/internal/sandbox"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 // withEnv gives scripts further variables.
@@ -34,7 +34,7 @@ func withEnv(params testscript.Params, vars ...string) testscript.Params {
 // manualScript returns a directory with one script, which runs the olmx commands of a page beside the samples.
 func manualScript(t *testing.T, page string) string {
 	script := "symlink catalogs -> $CATALOGS\n"
-	for _, block := range testdata.CodeBlocks(t, page, "sh") {
+	for _, block := range fixtures.CodeBlocks(t, page, "sh") {
 		for line := range strings.Lines(block) {
 			script += "exec " + line
 		}
@@ -72,7 +72,7 @@ func TestAServiceIsReachedThroughTheAPIServer(t *testing.T) {
 	apiServer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		assert.Equal(t, "/api/v1/namespaces/olmx-system/services/olmx:catalogs/proxy/catalogs/samples/api/v1/all", r.URL.Path)
 		assert.Equal(t, "Bearer admin", r.Header.Get("Authorization"))
-		text, err := os.ReadFile(testdata.Project(t, "catalogs/catalog/hello-operator/catalog.yaml"))
+		text, err := os.ReadFile(fixtures.Project(t, "catalogs/catalog/hello-operator/catalog.yaml"))
 		assert.NoError(t, err)
 		fmt.Fprint(w, string(text))
 	}))

@@ -13,9 +13,9 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/image"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/preflight"
 	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/internal/rollout"

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/suggest"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/format/suggest"
 )
 
 const (

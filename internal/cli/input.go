@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
 // maxFileBytes bounds a file that a user names. It leaves room for a stream of many manifests.

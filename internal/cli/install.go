@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/install"
 )
 

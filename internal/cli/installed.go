@@ -8,11 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/suggest"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
 	"olmx.dev/olmx/internal/rollout"
-	"olmx.dev/olmx/internal/suggest"
 )
 
 // engineFlags choose a cluster, and the olmx on it.

@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/image"
-	"olmx.dev/olmx/internal/podcheck"
-	"olmx.dev/olmx/internal/shape"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/internal/render/podcheck"
 )
 
 // source is where in a user's file something was written.

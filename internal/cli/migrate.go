@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"olmx.dev/olmx/internal/bundle"
+	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/migrate"
 	bundlesource "olmx.dev/olmx/internal/source"
 )

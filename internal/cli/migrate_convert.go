@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/migrate"
 )
 

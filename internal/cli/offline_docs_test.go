@@ -11,18 +11,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 )
 
 // TestOfflineManual runs the commands of the pages that need no cluster, and compares what they print.
 func TestOfflineManual(t *testing.T) {
-	block := func(page, language string) string { return testdata.CodeBlocks(t, "docs/"+page+".md", language)[0] }
+	block := func(page, language string) string { return fixtures.CodeBlocks(t, "docs/"+page+".md", language)[0] }
 	dir := t.TempDir()
 	for page, script := range map[string]string{
 		"config": "exits 1 olmx validate --config config.yaml\ncmp stderr want\n" +
 			"-- config.yaml --\n" + block("config", "yml") + "-- want --\n" + block("config", "text"),
 		"readme": "olmx validate $CATALOGS/bundles/hello-operator/1.0.0 -f extension.yaml\n! stderr .\n" +
-			"-- extension.yaml --\n" + testdata.CodeBlocks(t, "README.md", "yaml")[0],
+			"-- extension.yaml --\n" + fixtures.CodeBlocks(t, "README.md", "yaml")[0],
 		"bundles": strings.ReplaceAll(block("bundles", "sh"), "catalogs/", "$CATALOGS/") + "exists gate-chart/Chart.yaml\n",
 		"sets": block("sets", "sh") + "cmp stdout want\n" +
 			"olmx set render -f set.yaml --profile small\nstdout 'memory: 64Mi'\n" +
@@ -38,7 +38,7 @@ func TestOfflineManual(t *testing.T) {
 }
 
 func TestTheManualListsEveryCommand(t *testing.T) {
-	page, err := os.ReadFile(testdata.Project(t, "docs", "cli.md"))
+	page, err := os.ReadFile(fixtures.Project(t, "docs", "cli.md"))
 	require.NoError(t, err)
 	for commands := newRootCommand().Commands(); len(commands) > 0; commands = slices.Concat(commands[1:], commands[0].Commands()) {
 		assert.Contains(t, string(page), "`"+commands[0].CommandPath())

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/image"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"olmx.dev/olmx/internal/chart"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/render/chart"
 )
 
 func newRenderCommand() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/render"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/content/catalog"
 )
 
 type resolvedBundle struct {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/release"
 )
 

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/schema"
 )
 

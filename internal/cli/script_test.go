@@ -9,7 +9,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 )
 
 func TestMain(m *testing.M) {
@@ -21,7 +21,7 @@ func TestScripts(t *testing.T) { testscript.Run(t, scriptParams(t, "testdata/scr
 
 // scriptParams gives scripts $CATALOGS, the sample bundles, and "exits CODE COMMAND...", which checks an exit code.
 func scriptParams(t *testing.T, dir string) testscript.Params {
-	catalogs := testdata.Project(t, "catalogs")
+	catalogs := fixtures.Project(t, "catalogs")
 	return testscript.Params{
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {

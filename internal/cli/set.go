@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/profile"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/internal/render/profile"
 )
 
 // setFile is a ClusterExtensionSet from a user's file.

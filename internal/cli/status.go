@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/rollout"
 )
 

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 // verdict is what validate prints as JSON.

@@ -22,7 +22,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/controller/admission"
 	"olmx.dev/olmx/internal/controller/catalogs"
 	"olmx.dev/olmx/internal/controller/extension"

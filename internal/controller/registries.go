@@ -18,7 +18,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/image"
 )
 
 func newImageClient(opts Options, keychain authn.Keychain) (*image.Client, error) {

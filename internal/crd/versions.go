@@ -8,7 +8,7 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
-	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/cluster/kube"
 )
 
 // ErrRewrite marks a failure to rewrite resources in the storage version.

@@ -20,7 +20,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 func TestLifecycleWithoutARunningController(t *testing.T) {

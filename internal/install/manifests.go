@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"olmx.dev/olmx/api/crds"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // The names of olmx's own objects.

@@ -17,7 +17,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // controllerPatience is how long a running controller may go without letting go of one more resource.

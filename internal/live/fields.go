@@ -5,7 +5,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // Fields is one manager's entry in an object's managedFields.

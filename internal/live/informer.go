@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // Watch calls changed for each object that the selectors match, and at each change, until ctx ends. It reads metadata

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // Reader tells what is on the cluster.

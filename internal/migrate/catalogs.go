@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/image"
 )
 
 // globalNamespaces are where OLMv0 keeps the catalogs that serve the whole cluster.

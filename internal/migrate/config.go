@@ -12,8 +12,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/schema"
 )
 

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/config"
 	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 // olm returns an object of OLMv0's as JSON. The id is NAMESPACE/NAME, and the fields are flow YAML.

@@ -20,9 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/shape"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
 const olmGroup = "operators.coreos.com"

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // object is a whole object of any kind. As JSON it has the form that the API server gives it.

@@ -10,7 +10,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/suggest"
+	"olmx.dev/olmx/internal/format/suggest"
 )
 
 // Plan is the verdict on one Subscription.

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 var certificatePaths = []string{"/apiserver.local.config/certificates", "/tmp/k8s-webhook-server/serving-certs"}

@@ -10,11 +10,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 	"olmx.dev/olmx/internal/preflight"
+	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/internal/rollout"
 )
 

@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/rollout"
 )
 

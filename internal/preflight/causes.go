@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // Server-side apply answers an object that does not fit the server's schema with a 500, and these words.

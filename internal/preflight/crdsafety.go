@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"olmx.dev/olmx/internal/apply"
+	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/crd"
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // maxFindings ends the search of a CRD's resources: more examples would tell the admin nothing new.

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/render"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 // DryRun lets the API server judge a plan's objects. It knows rules that no library does, and they vary with its version.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/content/bundle"
 )
 
 // Requirements checks what bundles need of the cluster.

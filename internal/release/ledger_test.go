@@ -13,9 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 const namespace = "default"

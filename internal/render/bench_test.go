@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // BenchmarkRealBundles loads and renders every real bundle, and reports how many times faster that is than only

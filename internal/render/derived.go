@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 // setTrafficPolicies gives each Service the policy that follows from the workloadKind of the pods behind it.

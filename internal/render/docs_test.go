@@ -7,13 +7,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/test/fixtures"
 )
 
 func TestConfigReferenceExamples(t *testing.T) {
 	b := hello(t)
-	for _, example := range testdata.CodeBlocks(t, "docs/config.md", "yaml") {
+	for _, example := range fixtures.CodeBlocks(t, "docs/config.md", "yaml") {
 		result := mustRender(t, b, example)
 		assert.Empty(t, result.Warnings)
 		assert.True(t, result.RolloutOnChange.Enabled || !assert.ObjectsAreEqual(mustRender(t, b, "").Objects, result.Objects), "no effect: %s", example)
@@ -39,7 +39,7 @@ func TestRecipes(t *testing.T) {
 		{"Deployment", manager + "env.#.name", `["WATCH_NAMESPACE","LOG_LEVEL","HTTPS_PROXY","NO_PROXY","SSL_CERT_DIR"]`},
 		{"Deployment", pod + "volumes.#.csi.driver", `["secrets-store.csi.k8s.io"]`},
 	}
-	recipes := testdata.CodeBlocks(t, "docs/recipes.md", "yaml")
+	recipes := fixtures.CodeBlocks(t, "docs/recipes.md", "yaml")
 	require.Len(t, recipes, len(effects))
 	for i, recipe := range recipes {
 		result := mustRender(t, hello(t), recipe)

@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")

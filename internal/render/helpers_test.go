@@ -15,10 +15,10 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"olmx.dev/olmx/catalogs"
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/render"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 )
 
 func hello(t testing.TB) *bundle.Bundle { return sample(t, "hello-operator", nil) }
@@ -82,7 +82,7 @@ func deployment(t testing.TB, result *render.Result) *appsv1.Deployment {
 }
 
 func realBundleDirs(t testing.TB) []string {
-	dirs, err := filepath.Glob(filepath.Join(testdata.Path(t, "bundles"), "*", "manifests"))
+	dirs, err := filepath.Glob(filepath.Join(fixtures.Path(t, "bundles"), "*", "manifests"))
 	require.NoError(t, err)
 	require.NotEmpty(t, dirs)
 	for i := range dirs {

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/patch"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/render/patch"
 )
 
 // ConfigPath maps a field of an object, as the API server names it in an error, to the path in the user's config

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"pgregory.net/rapid"
 
-	"olmx.dev/olmx/internal/config"
 	"olmx.dev/olmx/internal/render"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 func init() { _ = flag.Set("rapid.seed", "1") }

@@ -16,12 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/podcheck"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render"
-	"olmx.dev/olmx/internal/testdata"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/render/podcheck"
+	"olmx.dev/olmx/test/fixtures"
 )
 
 func TestRealBundlesRenderInEveryMode(t *testing.T) {
@@ -59,7 +59,7 @@ func TestRealBundlesRenderInEveryMode(t *testing.T) {
 }
 
 func TestMergesAreThoseOfOLMv0(t *testing.T) {
-	data, err := os.ReadFile(testdata.Path(t, "olmv0", "merges.yaml"))
+	data, err := os.ReadFile(fixtures.Path(t, "olmv0", "merges.yaml"))
 	require.NoError(t, err)
 	var cases []struct {
 		Name, Bundle, Deployment              string
@@ -77,7 +77,7 @@ func TestMergesAreThoseOfOLMv0(t *testing.T) {
 	server := apiServer(t)
 	for _, c := range cases {
 		t.Run(c.Bundle+"/"+c.Name, func(t *testing.T) {
-			b := realBundle(t, testdata.Path(t, "bundles", c.Bundle))
+			b := realBundle(t, fixtures.Path(t, "bundles", c.Bundle))
 			got := deployment(t, mustRender(t, b, watchConfigs(b)[0]+"\ndeploymentConfig: "+string(c.Config)))
 			// OLMv0's answers are as the server stored them, so ours gets the server's defaults too.
 			require.NoError(t, server.dryRun.Create(t.Context(), got))
@@ -97,7 +97,7 @@ func TestMergesAreThoseOfOLMv0(t *testing.T) {
 }
 
 func BenchmarkRenderWarm(b *testing.B) {
-	loaded := realBundle(b, testdata.Path(b, "bundles", "grafana-operator"))
+	loaded := realBundle(b, fixtures.Path(b, "bundles", "grafana-operator"))
 	in := input(b, nineFields)
 	for b.Loop() {
 		if _, err := render.Render(loaded, in); err != nil {

@@ -10,11 +10,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/patch"
-	"olmx.dev/olmx/internal/shape"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/internal/render/patch"
 )
 
 // CertProvider is who issues the certificates of webhooks and APIServices.

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/format/shape"
 	"olmx.dev/olmx/internal/render"
-	"olmx.dev/olmx/internal/shape"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 func TestEveryFieldOfSubscriptionConfigIsApplied(t *testing.T) {

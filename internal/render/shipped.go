@@ -3,8 +3,8 @@ package render
 import (
 	"fmt"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // addShipped adds the bundle's own objects, in the install namespace.

@@ -10,11 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/patch"
-	"olmx.dev/olmx/internal/podcheck"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/internal/render/patch"
+	"olmx.dev/olmx/internal/render/podcheck"
 )
 
 // verify holds a finished object to the server's rules, and reports each fault where the config caused it. A fault

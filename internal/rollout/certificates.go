@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"olmx.dev/olmx/internal/certs"
-	"olmx.dev/olmx/internal/kube"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/release"
 )
 

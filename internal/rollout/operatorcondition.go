@@ -7,10 +7,10 @@ import (
 	operatorcrds "github.com/operator-framework/api/crds"
 
 	"olmx.dev/olmx/internal/apply"
+	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/crd"
-	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // awaitOperatorConditions installs OLMv0's OperatorCondition CRD if the plan needs it, and returns the wait for it.

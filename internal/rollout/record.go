@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"olmx.dev/olmx/internal/certs"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/release"
 )
 

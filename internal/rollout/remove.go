@@ -7,8 +7,8 @@ import (
 	"olmx.dev/olmx/internal/apply"
 	"olmx.dev/olmx/internal/certs"
 	"olmx.dev/olmx/internal/crd"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 // Remove takes the next steps of an extension's removal. It is done when nothing is waited for.

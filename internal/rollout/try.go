@@ -6,8 +6,8 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/preflight"
 	"olmx.dev/olmx/internal/render"
 )

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/release"
 	"olmx.dev/olmx/internal/rollout"
 )

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"sync"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/rollout"
 )
 

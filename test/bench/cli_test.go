@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"olmx.dev/olmx/internal/sandbox"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 // BenchmarkRenderProcess runs "olmx render" on each real bundle, and "olmx version" for the cost of starting at all.
@@ -30,7 +30,7 @@ func BenchmarkRenderProcess(b *testing.B) {
 	}
 	config := filepath.Join(b.TempDir(), "config.yaml")
 	var renders, starts []time.Duration
-	for _, dir := range harness.BundleDirs(b, testdata.Path(b, "bundles")) {
+	for _, dir := range harness.BundleDirs(b, fixtures.Path(b, "bundles")) {
 		operator := harness.LoadReal(b, dir)
 		args := []string{"render", dir, "-n", operator.Extension}
 		if operator.Watch != "" {

@@ -22,11 +22,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/sandbox"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 var (
@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 // fifty returns the first fifty real bundles, by name, that can run side by side on a bare cluster.
 func fifty(b *testing.B) (chosen []harness.RealBundle, deployments int) {
 	taken := map[manifest.ID]bool{}
-	for _, dir := range harness.BundleDirs(b, testdata.Path(b, "bundles")) {
+	for _, dir := range harness.BundleDirs(b, fixtures.Path(b, "bundles")) {
 		candidate := harness.LoadReal(b, dir)
 		needsClass := slices.ContainsFunc(candidate.Objects, func(obj manifest.Object) bool {
 			class := obj.Get("spec.template.spec.priorityClassName").Str
@@ -69,7 +69,7 @@ func BenchmarkFiftyOperators(b *testing.B) {
 	floor := applyWithKubectl(b, operators, deployments)
 
 	cluster := harness.New(b, sandbox.Options{Audit: true})
-	cluster.ServeCatalog(b, "real", os.DirFS(testdata.Path(b, "catalog")))
+	cluster.ServeCatalog(b, "real", os.DirFS(fixtures.Path(b, "catalog")))
 	var (
 		manifests [][]byte
 		names     []string

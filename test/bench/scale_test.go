@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"olmx.dev/olmx/internal/sandbox"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 // BenchmarkScale installs many extensions of a Deployment, an account and its RBAC, each in its own namespace.

@@ -23,10 +23,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/sandbox"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 var (
@@ -70,7 +70,7 @@ type row struct {
 func TestCorpus(t *testing.T) {
 	dir := *bundlesDir
 	if dir == "" {
-		dir = testdata.Path(t, "bundles")
+		dir = fixtures.Path(t, "bundles")
 	}
 	dirs := slices.DeleteFunc(harness.BundleDirs(t, dir), func(dir string) bool { return !*all && !slices.Contains(sample, filepath.Base(dir)) })
 	cluster := harness.New(t, sandbox.Options{Audit: true})

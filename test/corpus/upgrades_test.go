@@ -20,10 +20,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/sandbox"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 func chain(t *testing.T, dir string) (releases []harness.RealBundle) {
@@ -37,7 +37,7 @@ func chain(t *testing.T, dir string) (releases []harness.RealBundle) {
 }
 
 func TestUpgradeChains(t *testing.T) {
-	chains, err := filepath.Glob(filepath.Join(testdata.Path(t, "upgrades"), "*"))
+	chains, err := filepath.Glob(filepath.Join(fixtures.Path(t, "upgrades"), "*"))
 	require.NoError(t, err)
 	cluster := harness.New(t, sandbox.Options{Audit: true})
 	for _, dir := range chains {
@@ -48,7 +48,7 @@ func TestUpgradeChains(t *testing.T) {
 	}
 
 	t.Run("a patch whose target is renamed stops the upgrade", func(t *testing.T) {
-		releases := chain(t, testdata.Path(t, "upgrades/apicurio-registry-3"))
+		releases := chain(t, fixtures.Path(t, "upgrades/apicurio-registry-3"))
 		before, after := releases[0].Deployments()[0].Name, releases[1].Deployments()[0].Name
 		ext := cluster.Apply(t, "patched", cluster.Bundle(t, os.DirFS(releases[0].Dir)),
 			harness.Config(`patches: [{target: {kind: Deployment, name: `+before+`}, merge: {spec: {minReadySeconds: 0}}}]`))

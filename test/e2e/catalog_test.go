@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/test/harness"
 )
 

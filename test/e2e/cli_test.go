@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/sandbox"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 func manifestOf(t *testing.T, name string, edits ...harness.Edit) string {

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/test/harness"
 )
 

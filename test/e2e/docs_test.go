@@ -13,22 +13,22 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
 )
 
 func TestGettingStarted(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(filepath.Join(dir, "catalogs"), os.DirFS(testdata.Project(t, "catalogs"))))
+	require.NoError(t, os.CopyFS(filepath.Join(dir, "catalogs"), os.DirFS(fixtures.Project(t, "catalogs"))))
 	var out []string
-	for _, script := range testdata.CodeBlocks(t, "docs/getting-started.md", "sh") {
+	for _, script := range fixtures.CodeBlocks(t, "docs/getting-started.md", "sh") {
 		out = append(out, cluster.Shell(t, dir, script))
 	}
 	assert.Contains(t, out[1], "Installed: 1.0.0")
 	assert.Regexp(t, `(?s)\+ +memory: 512Mi.*Installed: 1\.1\.0`, out[2])
 	assert.Contains(t, out[3], "Installed: 1.0.0 (revision 3)")
-	assert.Contains(t, cluster.Shell(t, dir, testdata.CodeBlocks(t, "docs/operating.md", "sh")[0]), "Installed")
+	assert.Contains(t, cluster.Shell(t, dir, fixtures.CodeBlocks(t, "docs/operating.md", "sh")[0]), "Installed")
 }
 
 func TestTheManualsMetricsAndAlertsExist(t *testing.T) {
@@ -38,7 +38,7 @@ func TestTheManualsMetricsAndAlertsExist(t *testing.T) {
 	cluster.Install(t, operator)
 	served := strings.Join(slices.Collect(maps.Keys(cluster.Metrics(t))), "\n")
 
-	page, err := os.ReadFile(testdata.Project(t, "docs", "operating.md"))
+	page, err := os.ReadFile(fixtures.Project(t, "docs", "operating.md"))
 	require.NoError(t, err)
 	names := regexp.MustCompile(`(olmx|controller_runtime|leader_election)_\w+(\{.*\})?`).FindAllString(string(page), -1)
 	require.NotEmpty(t, names)
@@ -51,5 +51,5 @@ func TestTheManualsMetricsAndAlertsExist(t *testing.T) {
 			Rules []struct{ Alert, Expr, For string }
 		}
 	}
-	require.NoError(t, yaml.UnmarshalStrict([]byte(testdata.CodeBlocks(t, "docs/operating.md", "yaml")[0]), &alerts))
+	require.NoError(t, yaml.UnmarshalStrict([]byte(fixtures.CodeBlocks(t, "docs/operating.md", "yaml")[0]), &alerts))
 }

@@ -11,21 +11,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
 )
 
 func TestARealOperatorFollowsItsCatalogAndKeepsItsConfig(t *testing.T) {
 	t.Parallel()
 	const name = "grafana-operator"
-	releases, err := os.ReadDir(testdata.Path(t, "upgrades", name))
+	releases, err := os.ReadDir(fixtures.Path(t, "upgrades", name))
 	require.NoError(t, err)
 	require.Greater(t, len(releases), 1)
 
 	extension := cluster.Apply(t, name, harness.Package(name, ""), harness.Config("deploymentConfig: {env: [{name: KEPT, value: always}]}"))
 	var published []fs.FS
 	for _, release := range releases {
-		published = append(published, os.DirFS(testdata.Path(t, "upgrades", name, release.Name())))
+		published = append(published, os.DirFS(fixtures.Path(t, "upgrades", name, release.Name())))
 		cluster.Publish(t, name, published...)
 		extension.Runs(release.Name())
 

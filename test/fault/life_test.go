@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/kube"
 	"olmx.dev/olmx/internal/release"
 	"olmx.dev/olmx/test/harness"
 )

@@ -14,9 +14,9 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/catalogs"
-	"olmx.dev/olmx/internal/sandbox"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 const page = "docs/gitops.md"
@@ -57,7 +57,7 @@ func toLua(state *lua.LState, value any) lua.LValue {
 }
 
 func TestToolsReadHealth(t *testing.T) {
-	script := testdata.CodeBlocks(t, page, "lua")[0]
+	script := fixtures.CodeBlocks(t, page, "lua")[0]
 	reads := func(obj *unstructured.Unstructured, argo string, flux status.Status) {
 		t.Helper()
 		assert.Equal(t, argo, argoHealth(t, script, obj))
@@ -100,7 +100,7 @@ func TestPolicyLimitsConfigKeys(t *testing.T) {
 	source := harness.Package("absent", "")
 	older := cluster.Apply(t, "older", source, harness.Config("aggregateRoles: true"))
 	older.Says(v1.ReasonRetrying)
-	for doc := range strings.SplitSeq(testdata.CodeBlocks(t, page, "yaml")[0], "---\n") {
+	for doc := range strings.SplitSeq(fixtures.CodeBlocks(t, page, "yaml")[0], "---\n") {
 		obj := harness.Object(t, "%s", doc)
 		cluster.Create(t, obj)
 		defer func() { require.NoError(t, cluster.Client.Delete(t.Context(), obj)) }()

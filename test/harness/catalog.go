@@ -15,9 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
 )
 
 // BuildCatalog pushes bundles, and returns the files of their catalog.

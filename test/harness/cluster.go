@@ -23,8 +23,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/image"
-	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 // Patience bounds every wait. It is no measure of speed: a busy machine must pass too.

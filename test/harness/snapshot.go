@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/manifest"
 	"olmx.dev/olmx/internal/release"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"olmx.dev/olmx/internal/install"
 	"olmx.dev/olmx/internal/migrate"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -73,8 +73,8 @@ func TestTheManualsMoveAndARollbackFromItsFile(t *testing.T) {
 	t.Parallel()
 	f := fixture{Operator: operator("hello"), Namespace: "operators"}.install(t)
 	before, pods, dir := f.state(t), running(t, f.Namespace), t.TempDir()
-	scripts := testdata.CodeBlocks(t, "docs/migration.md", "sh")
-	assert.Equal(t, testdata.CodeBlocks(t, "docs/migration.md", "text")[0], cluster.Shell(t, dir, scripts[1]))
+	scripts := fixtures.CodeBlocks(t, "docs/migration.md", "sh")
+	assert.Equal(t, fixtures.CodeBlocks(t, "docs/migration.md", "text")[0], cluster.Shell(t, dir, scripts[1]))
 	assert.Contains(t, cluster.Shell(t, dir, scripts[2]), "operators/hello: moved to the ClusterExtension hello")
 	info, err := os.Stat(filepath.Join(dir, "olmv0.json"))
 	require.NoError(t, err)

@@ -19,9 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/bundle"
 	"olmx.dev/olmx/internal/certs"
-	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/test/harness"
 )
 

@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 var (

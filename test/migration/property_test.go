@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/migrate"
 	"olmx.dev/olmx/internal/render"
 )

@@ -21,9 +21,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/bundle"
+	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/render"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -33,7 +33,7 @@ var recorded = map[string]string{"marin3r": "mesh", "etcd": "storage", "ack-kine
 type snapshot []*object
 
 func readSnapshot(t *testing.T) (objects snapshot) {
-	data, err := os.ReadFile(testdata.Path(t, "olmv0", "cluster.yaml"))
+	data, err := os.ReadFile(fixtures.Path(t, "olmv0", "cluster.yaml"))
 	require.NoError(t, err)
 	var all unstructured.UnstructuredList
 	require.NoError(t, yaml.Unmarshal(data, &all))
@@ -57,7 +57,7 @@ func typed[T any](t *testing.T, obj *object) *T {
 	return &into
 }
 
-func realBundle(t *testing.T, pkg string) fs.FS { return os.DirFS(testdata.Path(t, "bundles", pkg)) }
+func realBundle(t *testing.T, pkg string) fs.FS { return os.DirFS(fixtures.Path(t, "bundles", pkg)) }
 
 // bumped returns a bundle as its next release, with other images.
 func bumped(t *testing.T, from fs.FS, version, next string) fs.FS {
@@ -75,7 +75,7 @@ func bumped(t *testing.T, from fs.FS, version, next string) fs.FS {
 
 func TestSnapshotConvertsToThePodsOfOLMv0(t *testing.T) {
 	objects := readSnapshot(t)
-	out := olmx(t, 0, "migrate", "convert", "-f", testdata.Path(t, "olmv0", "cluster.yaml"), "-o", "json")
+	out := olmx(t, 0, "migrate", "convert", "-f", fixtures.Path(t, "olmv0", "cluster.yaml"), "-o", "json")
 	notes, printed, _ := strings.Cut(out, "{\n")
 	assert.Regexp(t, `cluster.yaml:\d+: Subscription mesh/marin3r: spec.config.selector is dropped`, notes)
 	extensions := gjson.Get("{"+printed, "items")

@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/sandbox"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 var (

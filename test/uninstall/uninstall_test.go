@@ -12,10 +12,10 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/sandbox"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 func TestOperatorsOutliveOLMX(t *testing.T) {
@@ -69,7 +69,7 @@ func TestOperatorsOutliveOLMX(t *testing.T) {
 	}))
 
 	t.Run("the manual's backup and restore", func(t *testing.T) {
-		blocks := testdata.CodeBlocks(t, "docs/operating.md", "sh")
+		blocks := fixtures.CodeBlocks(t, "docs/operating.md", "sh")
 		backup, restore := blocks[len(blocks)-2], blocks[len(blocks)-1]
 		dir := t.TempDir()
 		cluster.Shell(t, dir, backup)

@@ -14,10 +14,10 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"olmx.dev/olmx/internal/certs"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/kube"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 )
 
 const (

@@ -17,9 +17,9 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/kube"
 	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/internal/rollout"
 )

@@ -8,8 +8,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/crd"
-	"olmx.dev/olmx/internal/kube"
 	"olmx.dev/olmx/internal/live"
 )
 

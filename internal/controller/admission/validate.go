@@ -12,10 +12,10 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/message"
-	"olmx.dev/olmx/internal/profile"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/format/message"
+	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/internal/render/profile"
 	"olmx.dev/olmx/internal/rollout"
 	"olmx.dev/olmx/internal/source"
 )

@@ -23,9 +23,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/sandbox"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 const patience, tick = time.Minute, 20 * time.Millisecond

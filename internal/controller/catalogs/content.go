@@ -9,8 +9,8 @@ import (
 	"runtime/debug"
 	"time"
 
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/image"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
 )
 
 // content is one loaded catalog image. It never changes.

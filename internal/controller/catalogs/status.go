@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/message"
+	"olmx.dev/olmx/internal/format/message"
 )
 
 // report is a catalog's status in the making.

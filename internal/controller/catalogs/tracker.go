@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/content/catalog"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/catalog"
+	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/release"
 	"olmx.dev/olmx/internal/rollout"
 	"olmx.dev/olmx/internal/source"

@@ -9,12 +9,12 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/bundle"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/config"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/crd"
-	"olmx.dev/olmx/internal/image"
 	"olmx.dev/olmx/internal/release"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 // outcome is all that one reconcile has found. The status is a pure function of it.

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/manifest"
-	"olmx.dev/olmx/internal/message"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/message"
 )
 
 // maxEventBytes is the API server's limit on an event's note.

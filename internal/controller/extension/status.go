@@ -13,8 +13,8 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/catalog"
-	"olmx.dev/olmx/internal/message"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/format/message"
 )
 
 const maxWarningBytes = 1024

@@ -10,7 +10,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/manifest"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/release"
 	"olmx.dev/olmx/internal/rollout"
 	"olmx.dev/olmx/internal/source"

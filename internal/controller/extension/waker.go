@@ -15,9 +15,9 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"olmx.dev/olmx/internal/kube"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
-	"olmx.dev/olmx/internal/manifest"
 	"olmx.dev/olmx/internal/preflight"
 	"olmx.dev/olmx/internal/rollout"
 )

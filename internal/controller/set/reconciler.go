@@ -19,9 +19,9 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/profile"
-	"olmx.dev/olmx/internal/yamlfile"
+	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/internal/render/profile"
 )
 
 // Setup adds the reconciler to a manager.

@@ -14,15 +14,15 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/catalogs"
-	"olmx.dev/olmx/internal/sandbox"
-	"olmx.dev/olmx/internal/testdata"
+	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
 )
 
 // TestWorkedExample follows the manual's set through its life. It has its own cluster, since its policies reach everything.
 func TestWorkedExample(t *testing.T) {
 	c, ctx := harness.New(t, sandbox.Options{}), t.Context()
-	set := harness.Object(t, "%s", testdata.CodeBlocks(t, "docs/sets.md", "yaml")[0])
+	set := harness.Object(t, "%s", fixtures.CodeBlocks(t, "docs/sets.md", "yaml")[0])
 	edit := func(spec string) {
 		require.NoError(t, c.Client.Patch(ctx, set, client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`))))
 	}

@@ -11,8 +11,8 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/config"
-	"olmx.dev/olmx/internal/message"
+	"olmx.dev/olmx/internal/format/message"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 // maxModuleMessage keeps the status of hundreds of modules small. Each extension has the whole text.

@@ -1,0 +1,172 @@
+package catalog
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+
+	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/format/yamlfile"
+)
+
+// The schemas and the properties that olmx reads. Others are only passed on.
+const (
+	schemaPackage      = "olm.package"
+	schemaChannel      = "olm.channel"
+	schemaBundle       = "olm.bundle"
+	schemaDeprecations = "olm.deprecations"
+
+	propertyPackage         = "olm.package"
+	propertyAPI             = "olm.gvk"
+	propertyRequiredAPI     = "olm.gvk.required"
+	propertyRequiredPackage = "olm.package.required"
+)
+
+// entry is the file-based catalog's format, with the fields of all four schemas.
+type entry struct {
+	Schema         string     `json:"schema"`
+	Name           string     `json:"name,omitempty"`
+	Package        string     `json:"package,omitempty"`
+	DefaultChannel string     `json:"defaultChannel,omitempty"`
+	Description    string     `json:"description,omitempty"`
+	Entries        []member   `json:"entries,omitempty"`
+	Image          string     `json:"image,omitempty"`
+	Properties     []property `json:"properties,omitempty"`
+}
+
+// member is one of a channel's entries, or one of a package's deprecations.
+type member struct {
+	Name      string   `json:"name,omitempty"`
+	Replaces  string   `json:"replaces,omitempty"`
+	Skips     []string `json:"skips,omitempty"`
+	SkipRange string   `json:"skipRange,omitempty"`
+
+	Reference struct{ Schema, Name string } `json:"reference,omitzero"`
+	Message   string                        `json:"message,omitempty"`
+}
+
+type property struct {
+	Type  string        `json:"type"`
+	Value propertyValue `json:"value"`
+}
+
+// propertyValue has the fields of all the properties that olmx reads.
+type propertyValue struct {
+	PackageName  string `json:"packageName,omitempty"`
+	Group        string `json:"group,omitempty"`
+	Kind         string `json:"kind,omitempty"`
+	Version      string `json:"version,omitempty"`
+	Release      string `json:"release,omitempty"`
+	VersionRange string `json:"versionRange,omitempty"`
+}
+
+// packageName returns the package that the entry belongs to, if any.
+func (e *entry) packageName() string {
+	if e.Schema == schemaPackage {
+		return e.Name
+	}
+	return e.Package
+}
+
+// toJSON returns the document on one line, or nil when it is empty.
+func (d document) toJSON() ([]byte, error) {
+	if d.err != nil {
+		return nil, d.err
+	}
+	if d.line == 0 {
+		var compact bytes.Buffer
+		err := json.Compact(&compact, d.text)
+		return compact.Bytes(), err
+	}
+	line, err := yamlToJSON(d.text)
+	var fault *yamlfile.Error
+	if errors.As(err, &fault) {
+		fault.Line = d.line + max(fault.Line, 1) - 1
+	}
+	return line, err
+}
+
+func yamlToJSON(text []byte) ([]byte, error) {
+	docs, err := yamlfile.Parse(text)
+	if err != nil || len(docs) == 0 {
+		return nil, err
+	}
+	if len(docs) > 1 {
+		return nil, &yamlfile.Error{Message: "a catalog must be UTF-8, with lines that end in LF or CRLF"}
+	}
+	// The only misfit of a free shape is a duplicate key, of which the last counts, as it does for other readers.
+	line, _, err := docs[0].Fit(shape.Anything, yamlfile.NewBudget(maxEntryBytes))
+	return line, err
+}
+
+// parseEntry picks out what resolution needs, and skips the rest, which is most of the bytes, without decoding it.
+// Its strings are copies: they must not keep the line alive.
+func parseEntry(line []byte) (*entry, error) {
+	e := &entry{}
+	var members, properties gjson.Result
+	root := gjson.ParseBytes(line)
+	for key, value := range root.ForEach {
+		switch key.Str {
+		case "schema":
+			e.Schema = text(value)
+		case "name":
+			e.Name = text(value)
+		case "package":
+			e.Package = text(value)
+		case "defaultChannel":
+			e.DefaultChannel = text(value)
+		case "description":
+			e.Description = summary(value.Str)
+		case "image":
+			e.Image = text(value)
+		case "entries":
+			members = value
+		case "properties":
+			properties = value
+		}
+	}
+	switch e.Schema {
+	case "":
+		return nil, errors.New("not a catalog entry, since it has no schema; list the file in an .indexignore if it is no part of the catalog")
+	case schemaChannel, schemaDeprecations:
+		if members.Exists() {
+			if err := json.Unmarshal([]byte(members.Raw), &e.Entries); err != nil {
+				return e, fmt.Errorf("%s %s: entries: %w", e.Schema, e.Name, err)
+			}
+		}
+	case schemaBundle:
+		for _, item := range properties.ForEach {
+			switch kind := item.Get("type"); kind.Str {
+			case propertyPackage, propertyAPI, propertyRequiredAPI, propertyRequiredPackage:
+				value := item.Get("value")
+				field := func(name string) string { return text(value.Get(name)) }
+				e.Properties = append(e.Properties, property{text(kind), propertyValue{
+					field("packageName"), field("group"), field("kind"), field("version"), field("release"), field("versionRange"),
+				}})
+			}
+		}
+	}
+	return e, nil
+}
+
+// text also takes a number, since an unquoted release or channel name is one.
+func text(value gjson.Result) string {
+	if value.Type == gjson.Number {
+		return strings.Clone(value.Raw)
+	}
+	return strings.Clone(value.Str)
+}
+
+func summary(description string) string {
+	const maxRunes = 100
+	line, _, _ := strings.Cut(strings.TrimLeft(description, "# \t\r\n"), "\n")
+	if line = strings.TrimSpace(line); utf8.RuneCountInString(line) > maxRunes {
+		return string([]rune(line)[:maxRunes-1]) + "…"
+	}
+	return strings.Clone(line)
+}

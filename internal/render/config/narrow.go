@@ -1,0 +1,92 @@
+package config
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/schema"
+)
+
+// Schema returns the schema of the config of one bundle. The install namespace may be "" if it is not known.
+func Schema(b *bundle.Bundle, namespace string) *schema.Node {
+	root := narrowWorkloads(schema.Config(), b)
+	root.Title = "olmx inline config for " + b.Name
+	modes := modesOf(b)
+
+	one, several := *root.Properties["watchNamespace"], *root.Properties["watchNamespaces"]
+	switch {
+	case namespace == "" || modes.own == modes.single:
+	case modes.own:
+		one.Enum = []any{namespace, nil}
+	default:
+		one.Not = &schema.Node{Enum: []any{namespace}}
+	}
+	root.Properties["watchNamespace"], root.Properties["watchNamespaces"] = &one, &several
+	if several.MinItems = 1; !modes.multi {
+		several.Items, several.MaxItems = &one, 1
+	} else if modes.own != modes.single {
+		several.AnyOf = []*schema.Node{{MinItems: 2}, {Items: &one}}
+	}
+	if !modes.own && !modes.single {
+		delete(root.Properties, "watchNamespace")
+		if several.MinItems = 2; !modes.multi {
+			delete(root.Properties, "watchNamespaces")
+		}
+	}
+
+	set := func(key, kind string) *schema.Node {
+		return &schema.Node{Required: []string{key}, Properties: map[string]*schema.Node{key: {Type: schema.Types{kind}}}}
+	}
+	both := set("watchNamespace", "string")
+	both.Required = append(both.Required, "watchNamespaces")
+	both.Properties["watchNamespaces"] = &schema.Node{Type: schema.Types{"array"}}
+	if root.Not = both; !modes.all {
+		root.AnyOf = []*schema.Node{set("watchNamespace", "string"), set("watchNamespaces", "array")}
+	}
+	return root
+}
+
+// narrowWorkloads returns a copy of root that takes only the names of the bundle's Deployments and containers.
+func narrowWorkloads(root *schema.Node, b *bundle.Bundle) *schema.Node {
+	general := root.Definitions[schema.Workload]
+	workloads := closed(root.Properties["workloads"])
+	for _, d := range b.Deployments() {
+		containers := closed(general.Properties["containers"])
+		for _, c := range slices.Concat(d.Spec.Template.Spec.Containers, d.Spec.Template.Spec.InitContainers) {
+			containers.Properties[c.Name] = general.Properties["containers"].AdditionalProperties.Values
+		}
+		workloads.Properties[d.Name] = withProperty(general, "containers", containers)
+	}
+	return withProperty(root, "workloads", workloads)
+}
+
+// closed returns the schema of a map with no key allowed yet.
+func closed(node *schema.Node) *schema.Node {
+	return &schema.Node{Description: node.Description, Type: node.Type, Properties: map[string]*schema.Node{}, AdditionalProperties: &schema.Additional{}}
+}
+
+func withProperty(node *schema.Node, key string, property *schema.Node) *schema.Node {
+	with := *node
+	with.Properties = maps.Clone(node.Properties)
+	with.Properties[key] = property
+	return &with
+}
+
+// modes are the install modes that a bundle can be given.
+type modes struct{ all, own, single, multi bool }
+
+func modesOf(b *bundle.Bundle) modes {
+	all := b.Supports(v1alpha1.InstallModeTypeAllNamespaces)
+	if all && b.ConvertsCRDs() {
+		return modes{all: true}
+	}
+	return modes{
+		all:    all,
+		own:    b.Supports(v1alpha1.InstallModeTypeOwnNamespace),
+		single: b.Supports(v1alpha1.InstallModeTypeSingleNamespace),
+		multi:  b.Supports(v1alpha1.InstallModeTypeMultiNamespace),
+	}
+}
