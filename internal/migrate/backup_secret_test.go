@@ -1,0 +1,35 @@
+package migrate
+
+import (
+	"bytes"
+	"compress/gzip"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// This is where release 98a4c31 keeps a backup, so a rollback must look there.
+func TestABackupsSecretIsThatOfTheRelease(t *testing.T) {
+	stored, err := os.ReadFile("testdata/backup-format-1.json")
+	require.NoError(t, err)
+	backups, err := ReadBackups(bytes.NewReader(stored))
+	require.NoError(t, err)
+	b := backups[Key{Namespace: "operators", Name: "hello"}]
+	secret, err := b.secret()
+	require.NoError(t, err)
+	assert.Equal(t, "olmx-migration.operators.hello", secret.Name)
+	assert.EqualValues(t, "olmx.dev/migration", secret.Type)
+	assert.Equal(t, map[string]string{"olmx.dev/migration": b.Extension.Name}, secret.Labels)
+	unzipped, err := gzip.NewReader(bytes.NewReader(secret.Data["backup.json.gz"]))
+	require.NoError(t, err)
+	content, err := io.ReadAll(unzipped)
+	require.NoError(t, err)
+	assert.JSONEq(t, string(stored), string(content))
+
+	b.Subscription.Name = strings.Repeat("a", 64)
+	assert.Equal(t, "olmx-migration.operators."+strings.Repeat("a", 52)+"-ffe054fe7a", b.secretName())
+}
