@@ -1,13 +1,13 @@
 package render
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"regexp"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // name returns the name of a generated object: the extension's, the parts, and a hash. Without the hash, the
@@ -18,9 +18,7 @@ func (e *extension) name(parts ...string) string {
 }
 
 func withHash(readable, identity string, limit int) string {
-	sum := sha256.Sum256([]byte(identity))
-	suffix := "-" + hex.EncodeToString(sum[:5])
-	return strings.TrimRight(readable[:min(len(readable), limit-len(suffix))], "-.") + suffix
+	return manifest.WithSuffix(readable, manifest.HashSuffix(identity, manifest.HashBytes), limit)
 }
 
 var (

@@ -11,6 +11,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
+	"olmx.dev/olmx/internal/controller/conditions"
 	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/render/config"
 )
@@ -55,25 +56,10 @@ func statusOf(set *v1alpha1.ClusterExtensionSet, p *plan, err error) v1alpha1.Cl
 	case len(waiting) > 0:
 		reason, text = v1.ReasonRollingOut, waiting[0]
 	}
-	for _, c := range []struct {
-		kind  string
-		holds bool
-	}{
-		{v1.TypeReady, reason == v1.ReasonSucceeded},
-		{v1.TypeReconciling, reason == v1.ReasonRetrying || reason == v1.ReasonRollingOut},
-		{v1.TypeStalled, reason == v1.ReasonInvalidConfiguration || reason == v1.ReasonBlocked},
-	} {
-		condition := metav1.Condition{Type: c.kind, Status: metav1.ConditionTrue, Reason: reason, Message: message.Cut(text, v1.MaxMessageBytes), ObservedGeneration: set.Generation}
-		switch {
-		case c.holds:
-			meta.SetStatusCondition(&status.Conditions, condition)
-		case c.kind == v1.TypeReady:
-			condition.Status = metav1.ConditionFalse
-			meta.SetStatusCondition(&status.Conditions, condition)
-		default:
-			meta.RemoveStatusCondition(&status.Conditions, c.kind)
-		}
-	}
+	write := conditions.Writer{List: &status.Conditions, Generation: set.Generation}
+	write.Set(v1.TypeReady, reason == v1.ReasonSucceeded, reason, text)
+	write.SetOrRemove(v1.TypeReconciling, reason == v1.ReasonRetrying || reason == v1.ReasonRollingOut, reason, text)
+	write.SetOrRemove(v1.TypeStalled, reason == v1.ReasonInvalidConfiguration || reason == v1.ReasonBlocked, reason, text)
 	return status
 }
 
