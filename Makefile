@@ -1,4 +1,5 @@
-# Every target but "image" builds with Go's default flags, so that they all share one build cache.
+# One static build serves the binaries, the tests and the sandbox's images. Only "image" and "race" compile anew.
+export CGO_ENABLED := 0
 
 SHELL          := bash
 CONTROLLER_GEN := bin/tools/controller-gen
@@ -36,6 +37,7 @@ bench: ## Measure speed and memory. $BENCH picks benchmarks by a regular express
 soak: ## Disturb a cluster of extensions at random for $SOAKTIME.
 	go test -count=1 -timeout 2h -run TestSoak ./test/soak -v -for $(SOAKTIME)
 
+race: export CGO_ENABLED := 1
 race: ## Run the unit tests, and the controller's end-to-end tests, under the race detector.
 	go build -race -o bin/race/ ./cmd/olmx-controller
 	GORACE=halt_on_error=1 OLMX_CONTROLLER=$(abspath bin/race/olmx-controller) go test -race -p 1 -count=1 -timeout 1h ./internal/... ./test/e2e

@@ -95,7 +95,9 @@ func Build(ctx context.Context, command string) (string, error) {
 	if !exists(filepath.Join(root, source)) {
 		source = "./hack/" + command
 	}
-	_, err = output(exec.CommandContext(ctx, "go", "-C", root, "build", "-o", binary, source))
+	build := exec.CommandContext(ctx, "go", "-C", root, "build", "-o", binary, source)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0") // An image has no libc.
+	_, err = output(build)
 	return binary, err
 }
 
