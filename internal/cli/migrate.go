@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"olmx.dev/olmx/internal/content/bundle"
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/olmv0"
 	bundlesource "olmx.dev/olmx/internal/source"
 )
 
@@ -26,7 +26,7 @@ func newMigrateCommand() *cobra.Command {
 
 // migration is what check, apply and rollback share.
 type migration struct {
-	migrate.Migrator
+	olmv0.Migrator
 	cmd     *cobra.Command
 	cluster engineFlags
 	all     bool
@@ -50,7 +50,7 @@ func (m *migration) addWriteFlags() {
 }
 
 // connect returns the Subscriptions that the arguments name, which for --all are none.
-func (m *migration) connect(args []string) (names []migrate.Key, _ error) {
+func (m *migration) connect(args []string) (names []olmv0.Key, _ error) {
 	if m.all == (len(args) > 0) {
 		return nil, usagef("give either NAMESPACE/SUBSCRIPTION or --all")
 	}
@@ -59,21 +59,21 @@ func (m *migration) connect(args []string) (names []migrate.Key, _ error) {
 		if namespace == "" || name == "" {
 			return nil, usagef("%q: write NAMESPACE/SUBSCRIPTION", arg)
 		}
-		names = append(names, migrate.Key{Namespace: namespace, Name: name})
+		names = append(names, olmv0.Key{Namespace: namespace, Name: name})
 	}
 	engine, err := m.cluster.engine()
 	if err != nil {
 		return nil, err
 	}
-	m.Client, m.Namespace, m.Settle = engine.Client, engine.Namespace, migrate.DefaultSettle
-	m.Report = func(migrate.Key, string) {}
+	m.Client, m.Namespace, m.Settle = engine.Client, engine.Namespace, olmv0.DefaultSettle
+	m.Report = func(olmv0.Key, string) {}
 	if stderr, ok := m.cmd.ErrOrStderr().(*os.File); ok && term.IsTerminal(int(stderr.Fd())) {
-		m.Report = func(key migrate.Key, step string) { printLine(stderr, "%s: %s", key, step) }
+		m.Report = func(key olmv0.Key, step string) { printLine(stderr, "%s: %s", key, step) }
 	}
 	return names, nil
 }
 
-func (m *migration) check(args []string) ([]*migrate.Plan, error) {
+func (m *migration) check(args []string) ([]*olmv0.Plan, error) {
 	names, err := m.connect(args)
 	if err != nil {
 		return nil, err
@@ -101,12 +101,12 @@ func (m *migration) check(args []string) ([]*migrate.Plan, error) {
 }
 
 // carryOut does the plans that are ready. One that fails holds back only those that must follow it.
-func (m *migration) carryOut(plans []*migrate.Plan, do func(context.Context, *migrate.Plan) error, done func(*migrate.Plan) string) error {
+func (m *migration) carryOut(plans []*olmv0.Plan, do func(context.Context, *olmv0.Plan) error, done func(*olmv0.Plan) string) error {
 	for _, plan := range plans {
 		if !plan.Ready {
 			continue
 		}
-		if i := slices.IndexFunc(plan.After, func(first *migrate.Plan) bool { return first.Err != nil || !first.Ready }); i >= 0 {
+		if i := slices.IndexFunc(plan.After, func(first *olmv0.Plan) bool { return first.Err != nil || !first.Ready }); i >= 0 {
 			plan.Err = fmt.Errorf("left alone, since %s had to go first", plan.After[i].Subscription)
 		} else {
 			ctx, cancel := context.WithTimeout(m.cmd.Context(), m.timeout)
@@ -119,7 +119,7 @@ func (m *migration) carryOut(plans []*migrate.Plan, do func(context.Context, *mi
 		case plan.Ready:
 			printLine(m.cmd.OutOrStdout(), "%s: %s", plan.Subscription, done(plan))
 		default:
-			printPlans(m.cmd.ErrOrStderr(), []*migrate.Plan{plan})
+			printPlans(m.cmd.ErrOrStderr(), []*olmv0.Plan{plan})
 		}
 		if m.cmd.Context().Err() != nil {
 			break
@@ -129,7 +129,7 @@ func (m *migration) carryOut(plans []*migrate.Plan, do func(context.Context, *mi
 }
 
 // outcomeOf turns plans into an exit code.
-func outcomeOf(plans []*migrate.Plan) error {
+func outcomeOf(plans []*olmv0.Plan) error {
 	var failed []string
 	for _, plan := range plans {
 		if plan.Err != nil {
@@ -139,7 +139,7 @@ func outcomeOf(plans []*migrate.Plan) error {
 	if len(failed) > 0 {
 		return fmt.Errorf("not finished with %s; once the cause is gone, run the command again", strings.Join(failed, ", "))
 	}
-	if slices.ContainsFunc(plans, func(plan *migrate.Plan) bool { return !plan.Ready }) {
+	if slices.ContainsFunc(plans, func(plan *olmv0.Plan) bool { return !plan.Ready }) {
 		return errReported
 	}
 	return nil

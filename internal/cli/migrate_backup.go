@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"os"
 
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/olmv0"
 )
 
 // appendBackup keeps what the file has, which may be the only other copy of an earlier run's backups.
-func appendBackup(name string, b *migrate.Backup) error {
+func appendBackup(name string, b *olmv0.Backup) error {
 	if info, err := os.Stat(name); err == nil && info.Size() > 0 {
 		if _, err := readBackups(name); err != nil {
 			return err
@@ -22,13 +22,13 @@ func appendBackup(name string, b *migrate.Backup) error {
 	return errors.Join(b.Encode(file), file.Sync(), file.Close())
 }
 
-func readBackups(name string) (map[migrate.Key]*migrate.Backup, error) {
+func readBackups(name string) (map[olmv0.Key]*olmv0.Backup, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	backups, err := migrate.ReadBackups(file)
+	backups, err := olmv0.ReadBackups(file)
 	if err != nil {
 		return nil, refuse(fmt.Errorf("%s: %w", name, err))
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/convert"
+	"olmx.dev/olmx/internal/migrate/olmv0"
 )
 
 func addTrustFlag(cmd *cobra.Command, trusted *[]string) {
@@ -33,7 +34,7 @@ This changes nothing. An operator that runs already is moved by "olmx migrate ap
 		Args:    arguments(),
 	}
 	var (
-		converter migrate.Converter
+		converter convert.Converter
 		catalogs  catalogFlags
 	)
 	files := cmd.Flags().StringArrayP("filename", "f", nil, "a file, a directory, or - for standard input; repeatable")
@@ -55,7 +56,7 @@ This changes nothing. An operator that runs already is moved by "olmx migrate ap
 			converter.CatalogImages[name] = ref
 		}
 		c := &conversion{cmd: cmd}
-		var inventory *migrate.Inventory
+		var inventory *convert.Inventory
 		if len(*files) > 0 {
 			inventory, err = c.readFiles(*files, *namespace)
 		} else {
@@ -77,12 +78,12 @@ This changes nothing. An operator that runs already is moved by "olmx migrate ap
 	return cmd
 }
 
-func readOLMv0(cmd *cobra.Command, cluster clusterFlags) (*migrate.Inventory, error) {
+func readOLMv0(cmd *cobra.Command, cluster clusterFlags) (*convert.Inventory, error) {
 	engine, err := (&engineFlags{clusterFlags: cluster}).engine()
 	if err != nil {
 		return nil, err
 	}
-	return (&migrate.Migrator{Client: engine.Client}).Inventory(cmd.Context())
+	return (&olmv0.Migrator{Client: engine.Client}).Inventory(cmd.Context())
 }
 
 // conversion goes on past what it refuses, and remembers that it did.
@@ -91,7 +92,7 @@ type conversion struct {
 	refused bool
 }
 
-func (c *conversion) report(prefix string, found migrate.Findings) {
+func (c *conversion) report(prefix string, found convert.Findings) {
 	for _, note := range found.Notes {
 		printLine(c.cmd.ErrOrStderr(), "warning: %s%s", prefix, note)
 	}
@@ -101,8 +102,8 @@ func (c *conversion) report(prefix string, found migrate.Findings) {
 	}
 }
 
-func (c *conversion) readFiles(names []string, namespace string) (*migrate.Inventory, error) {
-	inventory := migrate.NewInventory()
+func (c *conversion) readFiles(names []string, namespace string) (*convert.Inventory, error) {
+	inventory := convert.NewInventory()
 	for _, name := range names {
 		paths, err := manifestsIn(name)
 		if err != nil {
@@ -120,7 +121,7 @@ func (c *conversion) readFiles(names []string, namespace string) (*migrate.Inven
 			}
 			for _, doc := range file.docs {
 				locate := func(path string) string { return fmt.Sprintf("%s:%d", file.name, doc.Line(path)) }
-				c.report("", inventory.Add(doc.JSON, migrate.Origin{Namespace: namespace, Locate: locate}))
+				c.report("", inventory.Add(doc.JSON, convert.Origin{Namespace: namespace, Locate: locate}))
 			}
 		}
 	}
@@ -141,14 +142,14 @@ func manifestsIn(name string) (paths []string, _ error) {
 	return paths, err
 }
 
-func (c *conversion) print(converter migrate.Converter, inventory *migrate.Inventory, catalogsOnly bool, format string) error {
+func (c *conversion) print(converter convert.Converter, inventory *convert.Inventory, catalogsOnly bool, format string) error {
 	var typed []any
 	sources, subscriptions := converter.CatalogSources(inventory), converter.Subscriptions(inventory)
 	if len(sources)+len(subscriptions) == 0 && !c.refused {
 		return refuse(errors.New("found no Subscription and no CatalogSource"))
 	}
 	for _, name := range slices.Sorted(maps.Keys(converter.CatalogImages)) {
-		named := func(source migrate.CatalogConversion) bool {
+		named := func(source convert.CatalogConversion) bool {
 			return name == source.Source.Name || name == source.Source.String()
 		}
 		if !slices.ContainsFunc(sources, named) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/olmv0"
 )
 
 func newMigrateCheckCommand() *cobra.Command {
@@ -29,7 +29,7 @@ func newMigrateCheckCommand() *cobra.Command {
 			return err
 		}
 		if *output == "json" {
-			err = printJSON(cmd.OutOrStdout(), append([]*migrate.Plan{}, plans...))
+			err = printJSON(cmd.OutOrStdout(), append([]*olmv0.Plan{}, plans...))
 		} else {
 			printPlans(cmd.OutOrStdout(), plans)
 		}
@@ -59,7 +59,7 @@ After an interruption, run it again, or run "olmx migrate rollback".`,
 			return err
 		}
 		printPlans(cmd.ErrOrStderr(), plans)
-		moving := slices.DeleteFunc(slices.Clone(plans), func(plan *migrate.Plan) bool { return !plan.Ready || plan.Moved })
+		moving := slices.DeleteFunc(slices.Clone(plans), func(plan *olmv0.Plan) bool { return !plan.Ready || plan.Moved })
 		if len(moving) == 0 {
 			return outcomeOf(plans)
 		}
@@ -67,9 +67,9 @@ After an interruption, run it again, or run "olmx migrate rollback".`,
 			return refuse(errors.New("nothing was changed; answer yes, or use --yes"))
 		}
 		if *file != "" {
-			m.Copy = func(b *migrate.Backup) error { return appendBackup(*file, b) }
+			m.Copy = func(b *olmv0.Backup) error { return appendBackup(*file, b) }
 		}
-		return m.carryOut(plans, m.Apply, func(plan *migrate.Plan) string { return "moved to the ClusterExtension " + plan.Extension.Name })
+		return m.carryOut(plans, m.Apply, func(plan *olmv0.Plan) string { return "moved to the ClusterExtension " + plan.Extension.Name })
 	}
 	return cmd
 }
@@ -106,7 +106,7 @@ Every custom resource stays. Changes to the ClusterExtension since the move are 
 		if err != nil {
 			return err
 		}
-		var fromFile map[migrate.Key]*migrate.Backup
+		var fromFile map[olmv0.Key]*olmv0.Backup
 		if *file != "" {
 			if fromFile, err = readBackups(*file); err != nil {
 				return err
@@ -119,8 +119,8 @@ Every custom resource stays. Changes to the ClusterExtension since the move are 
 		if len(plans) == 0 {
 			fmt.Fprintf(cmd.ErrOrStderr(), "the namespace %s has no backup\n", m.Namespace)
 		}
-		printPlans(cmd.ErrOrStderr(), slices.DeleteFunc(slices.Clone(plans), func(plan *migrate.Plan) bool { return plan.Ready }))
-		return m.carryOut(plans, m.Rollback, func(*migrate.Plan) string { return "returned to OLMv0" })
+		printPlans(cmd.ErrOrStderr(), slices.DeleteFunc(slices.Clone(plans), func(plan *olmv0.Plan) bool { return plan.Ready }))
+		return m.carryOut(plans, m.Rollback, func(*olmv0.Plan) string { return "returned to OLMv0" })
 	}
 	return cmd
 }

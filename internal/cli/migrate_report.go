@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/olmv0"
 )
 
 // printLine prints what may hold a tenant's text.
@@ -15,7 +15,7 @@ func printLine(w io.Writer, format string, args ...any) {
 	fmt.Fprintln(w, printable(fmt.Sprintf(format, args...))[0])
 }
 
-func printPlans(w io.Writer, plans []*migrate.Plan) {
+func printPlans(w io.Writer, plans []*olmv0.Plan) {
 	for _, plan := range plans {
 		printLine(w, "%s: %s", plan.Subscription, headline(plan))
 		for _, problem := range plan.Problems {
@@ -30,7 +30,7 @@ func printPlans(w io.Writer, plans []*migrate.Plan) {
 	}
 }
 
-func headline(plan *migrate.Plan) string {
+func headline(plan *olmv0.Plan) string {
 	switch {
 	case !plan.Ready:
 		return "not ready"
@@ -47,7 +47,7 @@ func headline(plan *migrate.Plan) string {
 }
 
 // printChanges counts what is routine, and names what an admin may want to look at.
-func printChanges(w io.Writer, changes []migrate.Change) {
+func printChanges(w io.Writer, changes []olmv0.Change) {
 	counts := map[string]map[string]int{}
 	for _, change := range changes {
 		if counts[change.Action] == nil {

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/olmv0"
 	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
 )
@@ -80,7 +80,7 @@ func TestTheManualsMoveAndARollbackFromItsFile(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 0o600, info.Mode().Perm())
 
-	require.NoError(t, cluster.Client.DeleteAllOf(ctx, &corev1.Secret{}, client.InNamespace(install.DefaultNamespace), client.MatchingLabels{migrate.BackupLabel: "hello"}))
+	require.NoError(t, cluster.Client.DeleteAllOf(ctx, &corev1.Secret{}, client.InNamespace(install.DefaultNamespace), client.MatchingLabels{olmv0.BackupLabel: "hello"}))
 	assert.Contains(t, olmx(t, 1, "migrate", "rollback", f.key()), "there is no such backup")
 	assert.Contains(t, cluster.Shell(t, dir, scripts[3]), "operators/hello: returned to OLMv0")
 	f.assertState(t, before, "after the rollback")

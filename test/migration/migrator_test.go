@@ -16,7 +16,7 @@ import (
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/olmv0"
 	"olmx.dev/olmx/internal/source"
 	"olmx.dev/olmx/test/harness"
 )
@@ -25,9 +25,9 @@ var errCut = errors.New("the connection is cut")
 
 // migrator is what the CLI runs, with a test between it and the API server.
 type migrator struct {
-	migrate.Migrator
+	olmv0.Migrator
 	t    testing.TB
-	keys []migrate.Key
+	keys []olmv0.Key
 	next http.RoundTripper
 	// writes lists those that have succeeded in the latest run, as "METHOD path body".
 	writes []string
@@ -46,8 +46,8 @@ func newMigrator(t testing.TB, fixtures ...*fixture) *migrator {
 	client, err := kube.New(config)
 	require.NoError(t, err)
 	images := image.NewClient(image.Options{CacheDir: t.TempDir()})
-	m.Migrator = migrate.Migrator{
-		Client: client, Namespace: install.DefaultNamespace, Report: func(migrate.Key, string) {},
+	m.Migrator = olmv0.Migrator{
+		Client: client, Namespace: install.DefaultNamespace, Report: func(olmv0.Key, string) {},
 		Pull: func(ctx context.Context, ref string) (*bundle.Bundle, error) {
 			pulled, err := source.Pull(ctx, images, ref)
 			return pulled.Bundle, err
@@ -57,7 +57,7 @@ func newMigrator(t testing.TB, fixtures ...*fixture) *migrator {
 		index, err := catalog.Load(ctx, f.catalog, io.Discard)
 		require.NoError(t, err)
 		m.Catalogs = append(m.Catalogs, catalog.Source{Name: f.Name, Index: index})
-		m.keys = append(m.keys, migrate.Key{Namespace: f.Namespace, Name: f.Name})
+		m.keys = append(m.keys, olmv0.Key{Namespace: f.Namespace, Name: f.Name})
 	}
 	return m
 }
@@ -81,7 +81,7 @@ func (m *migrator) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-func (m *migrator) check() []*migrate.Plan {
+func (m *migrator) check() []*olmv0.Plan {
 	plans, err := m.Check(ctx, m.keys)
 	require.NoError(m.t, err)
 	return plans
@@ -100,7 +100,7 @@ func (m *migrator) rollback(limit int) bool {
 	return m.run(plans, m.Rollback, limit)
 }
 
-func (m *migrator) run(plans []*migrate.Plan, do func(context.Context, *migrate.Plan) error, limit int) bool {
+func (m *migrator) run(plans []*olmv0.Plan, do func(context.Context, *olmv0.Plan) error, limit int) bool {
 	m.t.Helper()
 	m.writes, m.limit = nil, limit
 	defer func() { m.limit = 0 }()

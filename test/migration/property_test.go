@@ -20,7 +20,7 @@ import (
 
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/convert"
 	"olmx.dev/olmx/internal/render"
 )
 
@@ -138,13 +138,13 @@ containers: [{resources: {limits: {memory: 1Gi}}, volumeMounts: [{name: own, mou
 		}
 		valid++
 
-		inventory := migrate.NewInventory()
+		inventory := convert.NewInventory()
 		require.Empty(t, inventory.Add(fmt.Appendf(nil, `{"kind": "List", "items": [%s,
 			{"apiVersion": "operators.coreos.com/v1", "kind": "OperatorGroup", "metadata": {"name": "any"}},
 			{"apiVersion": "operators.coreos.com/v1alpha1", "kind": "Subscription", "metadata": {"name": "any"},
 			 "spec": {"name": "any", "source": "any", "sourceNamespace": "olm", "config": %s}, "status": {"installedCSV": "any.v1.0.0"}}]}`,
-			csv, config), migrate.Origin{Namespace: "default"}))
-		converted := migrate.Converter{}.Subscriptions(inventory)[0]
+			csv, config), convert.Origin{Namespace: "default"}))
+		converted := convert.Converter{}.Subscriptions(inventory)[0]
 		require.Empty(t, converted.Problems)
 		rendered, err := render.Render(b, render.Input{Name: "any", Namespace: "default", Config: converted.Extension().Spec.InlineConfig()})
 		require.NoError(t, err)

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/olmv0"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -71,7 +71,7 @@ func TestTakeoverKeepsItsOrderAndInterruptsNothing(t *testing.T) {
 	})
 
 	m := newMigrator(t, f)
-	m.Settle = migrate.DefaultSettle
+	m.Settle = olmv0.DefaultSettle
 	m.check()
 	assert.Empty(t, m.writes, "check has written")
 	m.apply(0)

@@ -1,4 +1,4 @@
-package migrate
+package convert
 
 import (
 	"errors"
@@ -63,21 +63,21 @@ func (c *inlineConfig) workload(name string) *workloadConfig {
 	return c.Workloads[name]
 }
 
-func convertConfig(inv *Inventory, sub *subscription, out *Conversion) {
-	csv := inv.csvOf(sub)
+func convertConfig(inv *Inventory, sub *Subscription, out *Conversion) {
+	csv := inv.CSVOf(sub)
 	out.config.AggregateRoles = true
 	out.config.OperatorCondition = inv.usesCondition(sub, csv)
 	if csv == nil && !out.config.OperatorCondition {
-		out.notef("its CSV is not at hand, so the operator is assumed to use no OperatorCondition; if it does, add operatorCondition: true")
+		out.Notef("its CSV is not at hand, so the operator is assumed to use no OperatorCondition; if it does, add operatorCondition: true")
 	}
-	if len(sub.Spec.Config) > 0 {
-		if err := kjson.Unmarshal(sub.Spec.Config, &out.config.DeploymentConfig); err != nil {
-			out.problemf("spec.config must be a mapping")
+	if len(sub.config) > 0 {
+		if err := kjson.Unmarshal(sub.config, &out.config.DeploymentConfig); err != nil {
+			out.Problemf("spec.config must be a mapping")
 			return
 		}
 	}
 	if out.config.DeploymentConfig["selector"] != nil {
-		out.notef("spec.config.selector is dropped: OLMv0 ignores it")
+		out.Notef("spec.config.selector is dropped: OLMv0 ignores it")
 	}
 	delete(out.config.DeploymentConfig, "selector")
 	prune(out.config.DeploymentConfig, schema.Config().Properties["deploymentConfig"], "spec.config", &out.Findings)
@@ -97,7 +97,7 @@ func convertConfig(inv *Inventory, sub *subscription, out *Conversion) {
 		if inner, ok := strings.CutPrefix(problem.Path, "deploymentConfig"); ok {
 			problem.Path = "spec.config" + inner
 		}
-		out.problemf("%s", problem)
+		out.Problemf("%s", problem)
 	}
 }
 
@@ -122,7 +122,7 @@ func prune(value any, node *schema.Node, path string, found *Findings) {
 				prune(value[key], inner, yamlfile.Key(path, key), found)
 			case node.AdditionalProperties.Values == nil:
 				delete(value, key)
-				found.notef("%s is dropped: it is no field of a Subscription, so OLMv0 never saw it", yamlfile.Key(path, key))
+				found.Notef("%s is dropped: it is no field of a Subscription, so OLMv0 never saw it", yamlfile.Key(path, key))
 			}
 		}
 	}
@@ -132,20 +132,20 @@ func prune(value any, node *schema.Node, path string, found *Findings) {
 // overwrite each other, so an earlier one need not even be valid.
 func dropShadowed(out *Conversion, field string, identity func(tree) string) {
 	entries, _ := out.config.DeploymentConfig[field].([]any)
-	var kept []any
+	var unique []any
 	places := map[string]int{}
 	for i, entry := range entries {
 		fields, _ := entry.(tree)
 		id := identity(fields)
 		if place, seen := places[id]; seen && fields["name"] != nil {
-			kept[place] = entry
-			out.notef("spec.config.%s[%d] repeats %q, so the earlier entry is dropped", field, i, id)
+			unique[place] = entry
+			out.Notef("spec.config.%s[%d] repeats %q, so the earlier entry is dropped", field, i, id)
 		} else {
-			places[id], kept = len(kept), append(kept, entry)
+			places[id], unique = len(unique), append(unique, entry)
 		}
 	}
-	if len(kept) < len(entries) {
-		out.config.DeploymentConfig[field] = kept
+	if len(unique) < len(entries) {
+		out.config.DeploymentConfig[field] = unique
 	}
 }
 
@@ -174,7 +174,7 @@ func convertAntiAffinity(csv *v1alpha1.ClusterServiceVersion, out *Conversion) {
 	}
 	const quirk = "with affinity.podAntiAffinity: {}, OLMv0 erases the whole affinity of a Deployment that has one"
 	if csv == nil {
-		out.notef("%s, and olmx erases only that part; the CSV is not at hand, so if the bundle has an affinity, write affinity: {}", quirk)
+		out.Notef("%s, and olmx erases only that part; the CSV is not at hand, so if the bundle has an affinity, write affinity: {}", quirk)
 		return
 	}
 	deployments := csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
@@ -187,7 +187,7 @@ func convertAntiAffinity(csv *v1alpha1.ClusterServiceVersion, out *Conversion) {
 	if len(erased) == 0 {
 		return
 	}
-	out.notef("%s, so affinity: {} is written for %s", quirk, strings.Join(erased, ", "))
+	out.Notef("%s, so affinity: {} is written for %s", quirk, strings.Join(erased, ", "))
 	if len(erased) == len(deployments) {
 		out.config.DeploymentConfig["affinity"] = tree{}
 		return
@@ -197,22 +197,23 @@ func convertAntiAffinity(csv *v1alpha1.ClusterServiceVersion, out *Conversion) {
 	}
 }
 
-func (inv *Inventory) usesCondition(sub *subscription, csv *v1alpha1.ClusterServiceVersion) bool {
+func (inv *Inventory) usesCondition(sub *Subscription, csv *v1alpha1.ClusterServiceVersion) bool {
 	condition := inv.conditions[Key{Namespace: sub.Namespace, Name: sub.Status.InstalledCSV}]
-	if condition != nil && (!condition.Spec.isEmpty() || !condition.Status.isEmpty()) {
+	if condition != nil && len(condition.Spec.Conditions)+len(condition.Spec.Overrides)+len(condition.Status.Conditions) > 0 {
 		return true
 	}
 	if csv == nil {
 		return false
 	}
-	return slices.ContainsFunc(permissionsOf(csv), func(p v1alpha1.StrategyDeploymentPermissions) bool {
+	return slices.ContainsFunc(PermissionsOf(csv), func(p v1alpha1.StrategyDeploymentPermissions) bool {
 		return slices.ContainsFunc(p.Rules, func(rule rbacv1.PolicyRule) bool {
 			return slices.ContainsFunc(rule.Resources, func(resource string) bool { return strings.HasPrefix(resource, "operatorconditions") })
 		})
 	})
 }
 
-func permissionsOf(csv *v1alpha1.ClusterServiceVersion) []v1alpha1.StrategyDeploymentPermissions {
+// PermissionsOf returns a CSV's permissions, in namespaces and in the cluster.
+func PermissionsOf(csv *v1alpha1.ClusterServiceVersion) []v1alpha1.StrategyDeploymentPermissions {
 	strategy := csv.Spec.InstallStrategy.StrategySpec
 	return slices.Concat(strategy.Permissions, strategy.ClusterPermissions)
 }

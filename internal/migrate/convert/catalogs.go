@@ -1,4 +1,4 @@
-package migrate
+package convert
 
 import (
 	"cmp"
@@ -33,12 +33,12 @@ type CatalogConversion struct {
 // CatalogSources converts each CatalogSource of an inventory, and each that only a Subscription and CatalogImages name.
 func (c Converter) CatalogSources(inv *Inventory) (all []CatalogConversion) {
 	sources := maps.Clone(inv.sources)
-	for _, sub := range inv.subscriptions {
+	for _, sub := range inv.Subscriptions {
 		if key := sub.source(); sources[key] == nil && c.imageFor(key) != "" {
 			sources[key] = &catalogSource{}
 		}
 	}
-	for _, key := range sortedKeys(sources) {
+	for _, key := range SortedKeys(sources) {
 		out := CatalogConversion{Source: key}
 		out.Catalog = c.convertCatalog(inv, key, sources[key], &out.Findings)
 		all = append(all, out)
@@ -54,19 +54,19 @@ func (c Converter) convertCatalog(inv *Inventory, key Key, from *catalogSource, 
 	spec := from.Spec
 	ref := cmp.Or(c.imageFor(key), spec.Image)
 	if len(validation.IsDNS1123Subdomain(key.Name)) > 0 {
-		found.problemf("metadata.name: %q is not the name of a CatalogSource", key.Name)
+		found.Problemf("metadata.name: %q is not the name of a CatalogSource", key.Name)
 		return nil
 	}
 	if key.Namespace == "" {
-		found.problemf("it has no namespace; give one with --namespace")
+		found.Problemf("it has no namespace; give one with --namespace")
 		return nil
 	}
 	if !c.trustsCatalogs(key.Namespace) {
-		found.notef("left out: it %s", tenantCatalog(key))
+		found.Notef("left out: it %s", tenantCatalog(key))
 		return nil
 	}
 	if ref == "" {
-		found.notef("left out: it is served from an address or a ConfigMap, and a ClusterCatalog needs an image; "+
+		found.Notef("left out: it is served from an address or a ConfigMap, and a ClusterCatalog needs an image; "+
 			"give one with --catalog-image %s=REF", key.Name)
 		return nil
 	}
@@ -74,18 +74,18 @@ func (c Converter) convertCatalog(inv *Inventory, key Key, from *catalogSource, 
 		ref += ":latest" // A pod's image may leave that out, and a ClusterCatalog's may not.
 	}
 	if err := image.CheckReference(ref); err != nil {
-		found.problemf("%v", err)
+		found.Problemf("%v", err)
 		return nil
 	}
 	if len(spec.Secrets) > 0 {
-		found.notef("its pull secrets (%s) are dropped; olmx reads those of its own namespace", strings.Join(spec.Secrets, ", "))
+		found.Notef("its pull secrets (%s) are dropped; olmx reads those of its own namespace", strings.Join(spec.Secrets, ", "))
 	}
 	source := &v1.CatalogImageSource{Ref: ref}
 	if poll := spec.UpdateStrategy.RegistryPoll; poll != nil && !strings.Contains(ref, "@") {
 		interval, err := time.ParseDuration(poll.Interval)
 		if err != nil || interval <= 0 {
 			interval = defaultPoll
-			found.notef("its poll interval %q is no duration, so it gets OLMv0's default of %s", poll.Interval, defaultPoll)
+			found.Notef("its poll interval %q is no duration, so it gets OLMv0's default of %s", poll.Interval, defaultPoll)
 		}
 		source.PollIntervalMinutes = new(int(math.Ceil(interval.Minutes())))
 	}
@@ -109,8 +109,8 @@ func (inv *Inventory) catalogName(source Key) string {
 	for other := range inv.sources {
 		yields := !slices.Contains(globalNamespaces, source.Namespace) || slices.Contains(globalNamespaces, other.Namespace)
 		if other.Name == source.Name && other != source && yields {
-			return shortName(source.Name + "-" + source.Namespace)
+			return ShortName(source.Name + "-" + source.Namespace)
 		}
 	}
-	return shortName(source.Name)
+	return ShortName(source.Name)
 }

@@ -1,4 +1,4 @@
-package migrate
+package olmv0
 
 import (
 	"cmp"
@@ -14,7 +14,43 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/migrate/convert"
 )
+
+// aggregatedPrefix starts the label of the roles that OLMv0 makes for an operator's APIs.
+const aggregatedPrefix = "olm.opgroup.permissions/"
+
+// bookkeepingLabels own nothing, so they can stay until the operator has moved.
+var bookkeepingLabels = []string{"olm.managed", "olm.deployment-spec-hash", "olm.permissions.hash"}
+
+func isOLMv0(owner metav1.OwnerReference) bool {
+	return strings.HasPrefix(owner.APIVersion, manifest.OLMv0Group+"/")
+}
+
+// owningCSVs returns the CSVs that an object's labels and owner references name. A copy counts as its original.
+func owningCSVs(obj *object) (csvs []Key) {
+	namespace := obj.Namespace
+	if original := obj.Labels[manifest.OLMv0CopiedFromLabel]; original != "" {
+		namespace = original
+		csvs = append(csvs, Key{Namespace: original, Name: obj.Labels[manifest.OLMv0OwnerLabel]})
+	} else if obj.Labels[manifest.OLMv0OwnerKindLabel] == csvKind.Kind {
+		csvs = append(csvs, Key{Namespace: obj.Labels[manifest.OLMv0OwnerNamespaceLabel], Name: obj.Labels[manifest.OLMv0OwnerLabel]})
+	}
+	for _, owner := range obj.OwnerReferences {
+		if isOLMv0(owner) && owner.Kind == csvKind.Kind {
+			csvs = append(csvs, Key{Namespace: namespace, Name: owner.Name})
+		}
+	}
+	return csvs
+}
+
+// disown removes whatever lets OLMv0, or the garbage collector on its behalf, delete an object.
+func disown(meta *metav1.ObjectMeta) {
+	for _, key := range []string{manifest.OLMv0OwnerLabel, manifest.OLMv0OwnerKindLabel, manifest.OLMv0OwnerNamespaceLabel} {
+		delete(meta.Labels, key)
+	}
+	meta.OwnerReferences = slices.DeleteFunc(meta.OwnerReferences, isOLMv0)
+}
 
 // labelledKinds are those in which OLMv0 marks a CSV's objects by label, in any namespace or in none.
 var labelledKinds = []schema.GroupKind{
@@ -27,33 +63,30 @@ var localKinds = []schema.GroupKind{
 	manifest.Deployment, manifest.Service, manifest.ServiceAccount, manifest.Secret, manifest.ConfigMap, manifest.Role, manifest.RoleBinding,
 }
 
-// claimed returns the metadata of what a CSV, or a copy of it, owns now.
-func (m *Migrator) claimed(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
+// ownedObjects returns the metadata of what a CSV, or a copy of it, owns now.
+func (m *Migrator) ownedObjects(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
 	var candidates []*object
-	for _, kind := range labelledKinds {
-		found, err := m.peekAll(ctx, kind.WithVersion("v1"), "", ownerLabel+"="+csv.Name)
+	for i, kind := range slices.Concat(labelledKinds, localKinds) {
+		namespace, selector := csv.Namespace, ""
+		if i < len(labelledKinds) {
+			namespace, selector = "", manifest.OLMv0OwnerLabel+"="+csv.Name
+		}
+		found, err := m.listMetadata(ctx, kind.WithVersion("v1"), namespace, selector)
 		if err != nil {
 			return nil, err
 		}
 		candidates = append(candidates, found...)
 	}
-	for _, kind := range localKinds {
-		found, err := m.peekAll(ctx, kind.WithVersion("v1"), csv.Namespace, "")
-		if err != nil {
-			return nil, err
-		}
-		candidates = append(candidates, found...)
-	}
-	targets := strings.Split(csv.Annotations["olm.targetNamespaces"], ",")
+	targets := strings.Split(csv.Annotations[manifest.OLMv0TargetsAnnotation], ",")
 	return slices.DeleteFunc(candidates, func(obj *object) bool {
-		return !slices.ContainsFunc(claimants(obj), func(owner Key) bool {
+		return !slices.ContainsFunc(owningCSVs(obj), func(owner Key) bool {
 			return owner.Name == csv.Name && (owner.Namespace == csv.Namespace || obj.Namespace != "" && slices.Contains(targets, owner.Namespace))
 		})
 	}), nil
 }
 
-// implied returns what OLMv0 made for a CSV without marking it as the CSV's.
-func (m *Migrator) implied(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
+// unlabelledObjects returns what OLMv0 made for a CSV without marking it as the CSV's.
+func (m *Migrator) unlabelledObjects(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
 	var apis []string
 	for _, crd := range csv.Spec.CustomResourceDefinitions.Owned {
 		apis = append(apis, crd.Name)
@@ -61,7 +94,7 @@ func (m *Migrator) implied(ctx context.Context, csv *v1alpha1.ClusterServiceVers
 	for _, api := range csv.Spec.APIServiceDefinitions.Owned {
 		apis = append(apis, api.GetName())
 	}
-	roles, err := m.peekAll(ctx, manifest.ClusterRole.WithVersion("v1"), "", "")
+	roles, err := m.listMetadata(ctx, manifest.ClusterRole.WithVersion("v1"), "", "")
 	if err != nil {
 		return nil, err
 	}
@@ -70,13 +103,13 @@ func (m *Migrator) implied(ctx context.Context, csv *v1alpha1.ClusterServiceVers
 			!slices.ContainsFunc(role.OwnerReferences, func(owner metav1.OwnerReference) bool { return slices.Contains(apis, owner.Name) })
 	})
 
-	refs := conditionRefs(keyOf(csv))
+	refs := conditionRefs(convert.KeyOf(csv))
 	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
 		name := strings.ReplaceAll(d.Name, ".", "-") + "-service-auth-reader"
 		refs = append(refs, refTo(manifest.RoleBinding.WithVersion("v1"), Key{Namespace: metav1.NamespaceSystem, Name: name}))
 	}
 	for _, ref := range refs {
-		obj, err := m.peek(ctx, ref)
+		obj, err := m.readMetadata(ctx, ref)
 		if err != nil {
 			return nil, err
 		}
@@ -96,9 +129,9 @@ func conditionRefs(csv Key) []manifest.Ref {
 	return []manifest.Ref{refTo(conditionKind, csv), refTo(manifest.Role.WithVersion("v1"), csv), refTo(manifest.RoleBinding.WithVersion("v1"), csv)}
 }
 
-// addBelongings puts into a backup those of the objects that it lacks, which the extension does not render.
+// addUnrendered puts into a backup those of the objects that it lacks, which the extension does not render.
 // Operators copy their own labels onto what they make, so only what OLMv0 is known to make counts as replaced.
-func (m *Migrator) addBelongings(ctx context.Context, b *Backup, csv *v1alpha1.ClusterServiceVersion, objects []*object) error {
+func (m *Migrator) addUnrendered(ctx context.Context, b *Backup, csv *v1alpha1.ClusterServiceVersion, objects []*object) error {
 	first := len(b.Objects)
 	var granted []manifest.ID
 	for _, seen := range objects {
@@ -112,20 +145,20 @@ func (m *Migrator) addBelongings(ctx context.Context, b *Backup, csv *v1alpha1.C
 		if obj == nil {
 			continue
 		}
-		saved := belonging{Fate: released, Object: restorable(obj)}
+		saved := savedObject{Disposition: released, Object: restorable(obj)}
 		switch ref := obj.ref(); {
 		case isWebhooks(ref) || ref.Is(manifest.OperatorCondition) || isAggregated(obj):
-			saved.Fate = replaced
+			saved.Disposition = replaced
 		case ref.Is(manifest.RoleBinding, manifest.ClusterRoleBinding) && bindsOnly(obj, csv):
-			saved.Fate, granted = replaced, append(granted, roleOf(obj))
-		case len(claimants(obj)) == 0 && ref.Namespace == metav1.NamespaceSystem:
+			saved.Disposition, granted = replaced, append(granted, roleOf(obj))
+		case len(owningCSVs(obj)) == 0 && ref.Namespace == metav1.NamespaceSystem:
 			continue // Another operator has a Deployment of the same name.
 		}
 		b.Objects = append(b.Objects, saved)
 	}
 	for i := first; i < len(b.Objects); i++ {
 		if slices.Contains(granted, b.Objects[i].Object.ref().ID()) {
-			b.Objects[i].Fate = replaced
+			b.Objects[i].Disposition = replaced
 		}
 	}
 	return nil
@@ -134,7 +167,7 @@ func (m *Migrator) addBelongings(ctx context.Context, b *Backup, csv *v1alpha1.C
 // bindsOnly reports whether each subject of a binding is a ServiceAccount of the CSV's.
 func bindsOnly(binding *object, csv *v1alpha1.ClusterServiceVersion) bool {
 	accounts := []string{"default"}
-	for _, p := range permissionsOf(csv) {
+	for _, p := range convert.PermissionsOf(csv) {
 		accounts = append(accounts, p.ServiceAccountName)
 	}
 	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
@@ -160,17 +193,16 @@ func roleOf(binding *object) manifest.ID {
 // restorable cuts an object down to what a rollback may write. A takeover changes neither a CRD's schema, which may
 // have megabytes, nor anyone's data.
 func restorable(obj *object) *object {
-	saved := &object{obj.PartialObjectMetadata, maps.Clone(obj.fields)}
-	delete(saved.fields, "status")
+	saved := obj.with("status", nil)
 	saved.ObjectMeta = *obj.ObjectMeta.DeepCopy()
 	if obj.ref().Is(manifest.CRD, manifest.ConfigMap, manifest.Secret) {
 		delete(saved.Annotations, "kubectl.kubernetes.io/last-applied-configuration") // It repeats what is left out.
 		if !isServingSecret(obj) {
-			saved.fields = nil
+			saved.raw, _ = json.Marshal(obj.TypeMeta) // Strings always encode.
 		}
 	}
 	if obj.get("spec.conversion.strategy").Str == "Webhook" {
-		saved.fields = map[string]json.RawMessage{"spec": json.RawMessage(`{"conversion":` + obj.get("spec.conversion").Raw + `}`)}
+		saved = saved.with("spec", tree{"conversion": json.RawMessage(obj.get("spec.conversion").Raw)})
 	}
 	return saved
 }

@@ -1,4 +1,4 @@
-package migrate
+package olmv0
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/suggest"
+	"olmx.dev/olmx/internal/migrate/convert"
 )
 
 // Plan is the verdict on one Subscription.
@@ -20,7 +21,7 @@ type Plan struct {
 	// Resumes says that an earlier run has begun, and Moved that one has finished.
 	Resumes bool `json:"resumes,omitempty"`
 	Moved   bool `json:"moved,omitempty"`
-	Findings
+	convert.Findings
 	Extension *v1.ClusterExtension `json:"extension,omitempty"`
 	Changes   []Change             `json:"changes,omitempty"`
 
@@ -38,19 +39,19 @@ type Plan struct {
 }
 
 func (p *Plan) refusef(format string, args ...any) {
-	p.problemf(format, args...)
+	p.Problemf(format, args...)
 	p.Ready, p.Backup = false, nil
 }
 
 // Check judges the named Subscriptions, or without names all, and returns them in the order in which they must move.
 // It writes nothing.
 func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
-	inv, backups, err := m.look(ctx)
+	inv, backups, err := m.readState(ctx)
 	if err != nil {
 		return nil, err
 	}
 	open := map[Key]bool{}
-	for key := range inv.subscriptions {
+	for key := range inv.Subscriptions {
 		open[key] = true
 	}
 	for key, b := range backups {
@@ -59,7 +60,7 @@ func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
 		}
 	}
 	if len(names) == 0 {
-		names = sortedKeys(open)
+		names = convert.SortedKeys(open)
 	}
 	plans := map[Key]*Plan{}
 	for _, key := range names {
@@ -67,36 +68,35 @@ func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
 			return nil, err
 		}
 		if plans[key] == nil {
-			plans[key] = unknown(key, "Subscription", sortedKeys(open))
+			plans[key] = unknown(key, "Subscription", convert.SortedKeys(open))
 		}
 	}
-	return arrange(inv, plans), ctx.Err()
+	return orderTakeovers(inv, plans), ctx.Err()
 }
 
-// look reads the inventory and the backups, which remember the Manual Subscriptions that have moved.
-func (m *Migrator) look(ctx context.Context) (*Inventory, map[Key]*Backup, error) {
+// readState reads the inventory and the backups, which remember the Manual Subscriptions that have moved.
+func (m *Migrator) readState(ctx context.Context) (*convert.Inventory, map[Key]*Backup, error) {
 	inv, err := m.Inventory(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	backups, err := m.Backups(ctx)
-	for _, key := range sortedKeys(backups) {
-		if backups[key].Subscription.get("spec.installPlanApproval").Str == string(v1alpha1.ApprovalManual) && inv.subscriptions[key] == nil {
-			inv.manual[key.Namespace] = key.Name
+	for _, key := range convert.SortedKeys(backups) {
+		if backups[key].Subscription.get("spec.installPlanApproval").Str == string(v1alpha1.ApprovalManual) && inv.Subscriptions[key] == nil {
+			inv.Manual[key.Namespace] = key.Name
 		}
 	}
 	return inv, backups, err
 }
 
-func (m *Migrator) plan(ctx context.Context, inv *Inventory, key Key, b *Backup) (*Plan, error) {
-	sub := inv.subscriptions[key]
+func (m *Migrator) plan(ctx context.Context, inv *convert.Inventory, key Key, b *Backup) (*Plan, error) {
+	sub := inv.Subscriptions[key]
 	switch {
 	case b == nil && sub == nil:
 		return nil, nil
-	case b == nil, b.Stage == moved && sub != nil:
-		return m.check(ctx, inv, sub, ""), nil
-	case b.Stage == moving && sub != nil && sub.UID == b.Subscription.UID && sub.DeletionTimestamp == nil:
+	case b == nil, b.Stage == moved && sub != nil,
 		// Only the freeze can have happened, and the backup may be old by now.
+		b.Stage == moving && sub != nil && sub.UID == b.Subscription.UID && sub.DeletionTimestamp == nil:
 		return m.check(ctx, inv, sub, ""), nil
 	}
 	plan, err := planOf(b)
@@ -124,18 +124,18 @@ func unknown(key Key, what string, known []Key) *Plan {
 	return plan
 }
 
-// arrange puts each operator before those that it depends on, and refuses those that OLMv0 would install again.
-func arrange(inv *Inventory, plans map[Key]*Plan) []*Plan {
+// orderTakeovers puts each operator before those that it depends on, and refuses those that OLMv0 would install again.
+func orderTakeovers(inv *convert.Inventory, plans map[Key]*Plan) []*Plan {
 	byCSV := map[Key]*Plan{}
 	for _, plan := range plans {
 		if plan.csv != nil {
-			byCSV[keyOf(plan.csv)] = plan
+			byCSV[convert.KeyOf(plan.csv)] = plan
 		}
 	}
 	for _, plan := range byCSV {
-		for _, key := range sortedKeys(inv.csvs) {
+		for _, key := range convert.SortedKeys(inv.CSVs) {
 			switch dependent := byCSV[key]; {
-			case !dependsOn(inv.csvs[key], plan.csv, plan.pkg):
+			case !convert.DependsOn(inv.CSVs[key], plan.csv, plan.pkg):
 			case dependent != nil:
 				plan.After = append(plan.After, dependent)
 			case !plan.Resumes && !plan.Moved:
@@ -148,10 +148,10 @@ func arrange(inv *Inventory, plans map[Key]*Plan) []*Plan {
 		return cmp.Compare(fmt.Sprint(a.manual, a.key), fmt.Sprint(b.manual, b.key))
 	}), "depends on it")
 	for _, plan := range ordered {
-		for _, key := range sortedKeys(inv.subscriptions) {
+		for _, key := range convert.SortedKeys(inv.Subscriptions) {
 			stays := plans[key] == nil || !plans[key].Ready
-			if plan.manual && plan.Ready && stays && key.Namespace == plan.key.Namespace && !inv.subscriptions[key].isManual() {
-				plan.notef("its Manual approval also holds back %s, which OLMv0 will upgrade from then on; make that one Manual first", key)
+			if plan.manual && plan.Ready && stays && key.Namespace == plan.key.Namespace && !inv.Subscriptions[key].IsManual() {
+				plan.Notef("its Manual approval also holds back %s, which OLMv0 will upgrade from then on; make that one Manual first", key)
 			}
 		}
 	}

@@ -1,4 +1,4 @@
-package migrate
+package olmv0
 
 import (
 	"bytes"
@@ -17,6 +17,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/migrate/convert"
 )
 
 const (
@@ -36,30 +37,30 @@ const (
 	returning stage = "Returning"
 )
 
-// fate is what a takeover does with an object.
-type fate string
+// disposition is what a takeover does with an object.
+type disposition string
 
 const (
 	// adopted objects become the extension's.
-	adopted fate = "Adopted"
-	// replaced objects are deleted once the extension's own stand.
-	replaced fate = "Replaced"
+	adopted disposition = "Adopted"
+	// replaced objects are deleted once the extension's own exist.
+	replaced disposition = "Replaced"
 	// released objects are the CSV's, but not the bundle's. They stay, and belong to nobody.
-	released fate = "Released"
+	released disposition = "Released"
 )
 
-type belonging struct {
-	Fate   fate    `json:"fate"`
-	Object *object `json:"object"`
+type savedObject struct {
+	Disposition disposition `json:"fate"`
+	Object      *object     `json:"object"`
 }
 
 // Backup is all that finishing or undoing one takeover needs. It is a stored format.
 type Backup struct {
-	Format       int         `json:"format"`
-	Stage        stage       `json:"stage"`
-	Subscription *object     `json:"subscription"`
-	CSV          *object     `json:"clusterServiceVersion"`
-	Objects      []belonging `json:"objects"`
+	Format       int           `json:"format"`
+	Stage        stage         `json:"stage"`
+	Subscription *object       `json:"subscription"`
+	CSV          *object       `json:"clusterServiceVersion"`
+	Objects      []savedObject `json:"objects"`
 	// InstallPlans are the Subscription's. They are never restored: OLMv0 would run them again.
 	InstallPlans []manifest.Ref `json:"installPlans,omitempty"`
 	// Extension is pinned to the installed version, and StaysPinned says that it remains so.
@@ -70,7 +71,7 @@ type Backup struct {
 }
 
 // Key names the Subscription.
-func (b *Backup) Key() Key { return keyOf(b.Subscription) }
+func (b *Backup) Key() Key { return convert.KeyOf(b.Subscription) }
 
 func (b *Backup) pin() string { return b.Extension.Spec.Source.Catalog.Version }
 
@@ -79,7 +80,7 @@ func (b *Backup) extensionRef() manifest.Ref {
 }
 
 func (b *Backup) has(ref manifest.Ref) bool {
-	return slices.ContainsFunc(b.Objects, func(saved belonging) bool { return saved.Object.ref().ID() == ref.ID() })
+	return slices.ContainsFunc(b.Objects, func(saved savedObject) bool { return saved.Object.ref().ID() == ref.ID() })
 }
 
 // Encode writes the backup as one line of JSON, which holds the key of the operator's serving certificate.
@@ -106,11 +107,11 @@ func ReadBackups(r io.Reader) (map[Key]*Backup, error) {
 
 func (b *Backup) isWhole() bool {
 	return b.Format > 0 && b.Subscription != nil && b.CSV != nil && b.Extension != nil && b.Extension.Spec.Source.Catalog != nil &&
-		!slices.ContainsFunc(b.Objects, func(saved belonging) bool { return saved.Object == nil })
+		!slices.ContainsFunc(b.Objects, func(saved savedObject) bool { return saved.Object == nil })
 }
 
 func (b *Backup) secretName() string {
-	return "olmx-migration." + b.Key().Namespace + "." + shortName(b.Key().Name)
+	return "olmx-migration." + b.Key().Namespace + "." + convert.ShortName(b.Key().Name)
 }
 
 func (b *Backup) secret() (*corev1.Secret, error) {

@@ -1,4 +1,4 @@
-package migrate_test
+package convert_test
 
 import (
 	"encoding/json"
@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/migrate"
+	"olmx.dev/olmx/internal/migrate/convert"
 	"olmx.dev/olmx/internal/render/config"
 )
 
@@ -37,10 +37,10 @@ func csv(deployments string) []byte {
 	return olm("ClusterServiceVersion", "ops/db.v1.2.3", "spec: {version: 1.2.3, install: {spec: {"+deployments+"}}}")
 }
 
-func inventory(t testing.TB, objects ...[]byte) *migrate.Inventory {
-	inv := migrate.NewInventory()
+func inventory(t testing.TB, objects ...[]byte) *convert.Inventory {
+	inv := convert.NewInventory()
 	for _, obj := range objects {
-		require.Empty(t, inv.Add(obj, migrate.Origin{}).Problems)
+		require.Empty(t, inv.Add(obj, convert.Origin{}).Problems)
 	}
 	return inv
 }
@@ -112,7 +112,7 @@ func TestSubscriptions(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			out := migrate.Converter{}.Subscriptions(inventory(t, c.objects...))[0]
+			out := convert.Converter{}.Subscriptions(inventory(t, c.objects...))[0]
 			assert.Contains(t, strings.Join(out.Notes, "\n"), c.note)
 			assert.Contains(t, strings.Join(out.Problems, "\n"), c.problem)
 			assert.Equal(t, c.problem == "", len(out.Problems) == 0, out.Problems)
@@ -126,7 +126,7 @@ func TestCatalogSources(t *testing.T) {
 		olm("CatalogSource", "olm/all", "spec: {image: example.com/all:v1}"),
 		olm("CatalogSource", "olm/remote", "spec: {address: example.com:50051}"),
 		olm("CatalogSource", "team/all", "spec: {image: example.com/mine:v1, priority: 100}"))
-	images := func(converter migrate.Converter) (found []string) {
+	images := func(converter convert.Converter) (found []string) {
 		for _, out := range converter.CatalogSources(inv) {
 			if out.Catalog == nil {
 				assert.Contains(t, out.Notes[0], "left out")
@@ -136,9 +136,9 @@ func TestCatalogSources(t *testing.T) {
 		}
 		return found
 	}
-	assert.Equal(t, []string{"all example.com/all:v1"}, images(migrate.Converter{}))
+	assert.Equal(t, []string{"all example.com/all:v1"}, images(convert.Converter{}))
 	assert.Equal(t, []string{"all example.com/all:v1", "remote example.com/remote:v2", "all-team example.com/mine:v1"},
-		images(migrate.Converter{Trusted: []string{"team"}, CatalogImages: map[string]string{"remote": "example.com/remote:v2"}}))
+		images(convert.Converter{Trusted: []string{"team"}, CatalogImages: map[string]string{"remote": "example.com/remote:v2"}}))
 }
 
 // FuzzConvert checks that whatever converts has a name and a config that olmx accepts, and that no tenant gets through.
@@ -149,19 +149,19 @@ func FuzzConvert(f *testing.F) {
 	f.Add(subscription("ops/db", ""), group("spec: {selector: {matchLabels: {a: b}}}, status: {namespaces: [a]}"),
 		olm("CatalogSource", "olm/all", "spec: {image: example.com/all, updateStrategy: {registryPoll: {interval: 1h}}}"))
 	f.Fuzz(func(t *testing.T, a, b, c []byte) {
-		inv := migrate.NewInventory()
+		inv := convert.NewInventory()
 		for _, data := range [][]byte{a, b, c} {
 			if json.Valid(data) {
-				inv.Add(data, migrate.Origin{})
+				inv.Add(data, convert.Origin{})
 			}
 		}
-		for _, out := range (migrate.Converter{}).Subscriptions(inv) {
+		for _, out := range (convert.Converter{}).Subscriptions(inv) {
 			if ext := out.Extension(); len(out.Problems) == 0 {
 				assert.Empty(t, slices.Concat(validation.IsDNS1123Subdomain(ext.Name), validation.IsValidLabelValue(ext.Name)))
 				assert.NoError(t, config.Check(ext.Spec.InlineConfig()))
 			}
 		}
-		for _, out := range (migrate.Converter{}).CatalogSources(inv) {
+		for _, out := range (convert.Converter{}).CatalogSources(inv) {
 			if out.Catalog != nil {
 				assert.Contains(t, []string{"olm", "openshift-marketplace"}, out.Source.Namespace)
 			}

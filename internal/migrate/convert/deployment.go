@@ -1,8 +1,7 @@
-package migrate
+package convert
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -18,28 +17,19 @@ import (
 	"olmx.dev/olmx/internal/render/config"
 )
 
+// CAHashAnnotation is how OLMv0 rolls pods when it renews their certificate.
+const CAHashAnnotation = "olmcahash"
+
 var certificatePaths = []string{"/apiserver.local.config/certificates", "/tmp/k8s-webhook-server/serving-certs"}
 
-// stored returns the spec that a rendered Deployment would have on this cluster, with its defaults and its policies.
-func (m *Migrator) stored(ctx context.Context, rendered manifest.Object) (*appsv1.DeploymentSpec, error) {
-	trial := rendered
-	trial.Name = shortName(rendered.Name + "-olmx-trial")
-	answer, err := m.Client.Create(ctx, rendered.Ref, trial.JSON(), true)
-	if err != nil {
-		return nil, fmt.Errorf("dry run: %w", err)
-	}
-	var deployment appsv1.Deployment
-	return &deployment.Spec, json.Unmarshal(answer, &deployment)
-}
-
-// essence returns a spec without what OLMv0 and olmx each add in their own way. Both put the CSV's annotations on the pods.
-func essence(spec *appsv1.DeploymentSpec, csvAnnotations map[string]string) *appsv1.DeploymentSpec {
+// NormalizeDeployment returns a spec without what OLMv0 and olmx each add in their own way. Both put the CSV's annotations on the pods.
+func NormalizeDeployment(spec *appsv1.DeploymentSpec, csvAnnotations map[string]string) *appsv1.DeploymentSpec {
 	spec = spec.DeepCopy()
 	spec.RevisionHistoryLimit = nil
 	maps.DeleteFunc(spec.Template.Annotations, func(key, _ string) bool {
 		_, fromCSV := csvAnnotations[key]
 		return fromCSV || strings.HasPrefix(key, "olm.") ||
-			slices.Contains([]string{caHashAnnotation, "operatorframework.io/properties", "kubectl.kubernetes.io/restartedAt"}, key)
+			slices.Contains([]string{CAHashAnnotation, manifest.OLMv0PropertiesAnnotation, "kubectl.kubernetes.io/restartedAt"}, key)
 	})
 	pod := &spec.Template.Spec
 	if pod.Affinity != nil {
@@ -76,8 +66,8 @@ func trimContainer(c *corev1.Container) {
 	slices.SortFunc(c.VolumeMounts, func(a, b corev1.VolumeMount) int { return cmp.Compare(a.MountPath, b.MountPath) })
 }
 
-// patchBetween returns the strategic merge that turns one Deployment's spec into another, or nil for equal ones.
-func patchBetween(from, to *appsv1.DeploymentSpec) (tree, error) {
+// PatchBetween returns the strategic merge that turns one Deployment's spec into another, or nil for equal ones.
+func PatchBetween(from, to *appsv1.DeploymentSpec) (tree, error) {
 	if equality.Semantic.DeepEqual(from, to) {
 		return nil, nil
 	}
@@ -110,20 +100,20 @@ func dropOrders(value any) {
 	}
 }
 
-// pathsOf names the fields that a patch sets, without their values.
-func pathsOf(patch tree, prefix string) (paths []string) {
+// PathsOf names the fields that a patch sets, without their values.
+func PathsOf(patch tree, prefix string) (paths []string) {
 	for _, key := range slices.Sorted(maps.Keys(patch)) {
 		items, _ := patch[key].([]any)
 		inner, nested := patch[key].(tree)
 		switch {
 		case nested && len(inner) > 0:
-			paths = append(paths, pathsOf(inner, prefix+key+".")...)
+			paths = append(paths, PathsOf(inner, prefix+key+".")...)
 		case key == "containers" || key == "initContainers":
 			for _, item := range items {
 				container, _ := item.(tree)
 				fields := maps.Clone(container)
 				delete(fields, "name")
-				paths = append(paths, pathsOf(fields, fmt.Sprintf("%s%s[%v].", prefix, key, container["name"]))...)
+				paths = append(paths, PathsOf(fields, fmt.Sprintf("%s%s[%v].", prefix, key, container["name"]))...)
 			}
 		default:
 			paths = append(paths, prefix+key)

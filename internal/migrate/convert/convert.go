@@ -1,7 +1,6 @@
-package migrate
+package convert
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -9,15 +8,15 @@ import (
 	"strings"
 
 	"github.com/blang/semver/v4"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/format/manifest"
 )
-
-var extensionKind = v1.GroupVersion.WithKind("ClusterExtension")
 
 // Converter turns what an Inventory holds into olmx's objects. It knows no cluster.
 type Converter struct {
@@ -37,11 +36,13 @@ type Findings struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-func (f *Findings) problemf(format string, args ...any) {
+// Problemf adds a problem.
+func (f *Findings) Problemf(format string, args ...any) {
 	f.Problems = append(f.Problems, fmt.Sprintf(format, args...))
 }
 
-func (f *Findings) notef(format string, args ...any) {
+// Notef adds a note.
+func (f *Findings) Notef(format string, args ...any) {
 	f.Notes = append(f.Notes, fmt.Sprintf(format, args...))
 }
 
@@ -51,8 +52,9 @@ type Conversion struct {
 	// Subject names the Subscription, with its file and line if it has them.
 	Subject string
 	Findings
+	// Name is the ClusterExtension's.
+	Name string
 
-	name   string
 	filter v1.CatalogFilter
 	config inlineConfig
 }
@@ -61,8 +63,8 @@ type Conversion struct {
 func (c *Conversion) Extension() *v1.ClusterExtension {
 	inline, _ := json.Marshal(c.config) // It holds only what was decoded from JSON.
 	return &v1.ClusterExtension{
-		TypeMeta:   metav1.TypeMeta{APIVersion: v1.GroupVersion.String(), Kind: extensionKind.Kind},
-		ObjectMeta: metav1.ObjectMeta{Name: c.name},
+		TypeMeta:   metav1.TypeMeta{APIVersion: v1.GroupVersion.String(), Kind: manifest.OwnerKind},
+		ObjectMeta: metav1.ObjectMeta{Name: c.Name},
 		Spec: v1.ClusterExtensionSpec{
 			Namespace: c.Subscription.Namespace,
 			Source:    v1.SourceConfig{SourceType: v1.SourceTypeCatalog, Catalog: c.filter.DeepCopy()},
@@ -73,26 +75,27 @@ func (c *Conversion) Extension() *v1.ClusterExtension {
 
 // Subscriptions converts each Subscription of an inventory.
 func (c Converter) Subscriptions(inv *Inventory) (all []*Conversion) {
-	for _, key := range sortedKeys(inv.subscriptions) {
-		all = append(all, c.convert(inv, inv.subscriptions[key]))
+	for _, key := range SortedKeys(inv.Subscriptions) {
+		all = append(all, c.Subscription(inv, inv.Subscriptions[key]))
 	}
 	return all
 }
 
-func (c Converter) convert(inv *Inventory, sub *subscription) *Conversion {
+// Subscription converts one Subscription of an inventory.
+func (c Converter) Subscription(inv *Inventory, sub *Subscription) *Conversion {
 	out := &Conversion{
-		Subscription: keyOf(sub), Subject: sub.origin.subject(subscriptionKind.Kind, keyOf(sub), ""),
+		Subscription: KeyOf(sub), Subject: sub.origin.subject(v1alpha1.SubscriptionKind, KeyOf(sub), ""),
 		filter: v1.CatalogFilter{PackageName: sub.Spec.Package},
 	}
 	switch {
 	case sub.Namespace == "":
-		out.problemf("it has no namespace; give one with --namespace")
+		out.Problemf("it has no namespace; give one with --namespace")
 	case len(validation.IsDNS1123Label(sub.Namespace)) > 0:
-		out.problemf("metadata.namespace: %q is not the name of a namespace", sub.Namespace)
+		out.Problemf("metadata.namespace: %q is not the name of a namespace", sub.Namespace)
 	case len(validation.IsDNS1123Subdomain(sub.Spec.Package)) > 0:
-		out.problemf("spec.name: %q is not the name of a package", sub.Spec.Package)
+		out.Problemf("spec.name: %q is not the name of a package", sub.Spec.Package)
 	default:
-		out.name = inv.extensionName(sub, &out.Findings)
+		out.Name = inv.extensionName(sub, &out.Findings)
 		c.convertSource(inv, sub, out)
 		c.convertApproval(inv, sub, out)
 		c.convertGroup(inv, sub, out)
@@ -102,43 +105,39 @@ func (c Converter) convert(inv *Inventory, sub *subscription) *Conversion {
 }
 
 // extensionName is the package's, with the namespace added where another install has a claim to that.
-func (inv *Inventory) extensionName(sub *subscription, found *Findings) string {
+func (inv *Inventory) extensionName(sub *Subscription, found *Findings) string {
 	own := Key{Namespace: sub.Namespace, Name: sub.Spec.Package}
-	holder, clash := inv.extensions[shortName(own.Name)]
+	holder, clash := inv.extensions[ShortName(own.Name)]
 	clash = clash && holder != own
-	for _, key := range sortedKeys(inv.subscriptions) {
-		switch other := inv.subscriptions[key]; {
+	for _, key := range SortedKeys(inv.Subscriptions) {
+		switch other := inv.Subscriptions[key]; {
 		case other == sub:
 		case other.Spec.Package == own.Name && other.Namespace == own.Namespace:
-			found.problemf("the Subscription %s is for the same package; remove one of them", key)
+			found.Problemf("the Subscription %s is for the same package; remove one of them", key)
 		case other.Spec.Package == own.Name:
 			clash = true
 		}
 	}
 	if clash {
-		return shortName(own.Name + "-" + own.Namespace)
+		return ShortName(own.Name + "-" + own.Namespace)
 	}
-	return shortName(own.Name)
+	return ShortName(own.Name)
 }
 
-// shortName makes a name fit into a label's value.
-func shortName(name string) string {
-	if len(name) <= validation.LabelValueMaxLength {
-		return name
-	}
-	suffix := fmt.Sprintf("-%.5x", sha256.Sum256([]byte(name)))
-	return strings.TrimRight(name[:validation.LabelValueMaxLength-len(suffix)], "-.") + suffix
+// ShortName makes a name fit into a label's value.
+func ShortName(name string) string {
+	return manifest.Shorten(name, validation.LabelValueMaxLength, manifest.HashBytes)
 }
 
-func (c Converter) convertSource(inv *Inventory, sub *subscription, out *Conversion) {
+func (c Converter) convertSource(inv *Inventory, sub *Subscription, out *Conversion) {
 	source := sub.source()
 	switch _, known := inv.sources[source]; {
 	case len(validation.IsDNS1123Subdomain(source.Name)) > 0:
-		out.problemf("spec.source: %q is not the name of a CatalogSource", source.Name)
+		out.Problemf("spec.source: %q is not the name of a CatalogSource", source.Name)
 	case !c.trustsCatalogs(source.Namespace):
-		out.problemf("its CatalogSource %s %s", source, tenantCatalog(source))
+		out.Problemf("its CatalogSource %s %s", source, tenantCatalog(source))
 	case !known && c.imageFor(source) == "":
-		out.notef("its CatalogSource %s was not found; a ClusterCatalog named %s is assumed", source, inv.catalogName(source))
+		out.Notef("its CatalogSource %s was not found; a ClusterCatalog named %s is assumed", source, inv.catalogName(source))
 	}
 	out.filter.Selector = catalogSelector(inv.catalogName(source))
 
@@ -147,9 +146,9 @@ func (c Converter) convertSource(inv *Inventory, sub *subscription, out *Convers
 		out.filter.Channels = []string{sub.Spec.Channel}
 	case pkg != nil && pkg.DefaultChannel != "":
 		out.filter.Channels = []string{pkg.DefaultChannel}
-		out.notef("it names no channel, so it gets the catalog's default channel, %s", pkg.DefaultChannel)
+		out.Notef("it names no channel, so it gets the catalog's default channel, %s", pkg.DefaultChannel)
 	default:
-		out.notef("it names no channel, which meant the default channel, and now means all channels; " +
+		out.Notef("it names no channel, which meant the default channel, and now means all channels; " +
 			"set spec.source.catalog.channels, or give the catalog with --catalog")
 	}
 }
@@ -159,7 +158,7 @@ func catalogSelector(name string) *metav1.LabelSelector {
 }
 
 // offering returns the catalogs that have a Subscription's package: the one that it names, or else all that do.
-func (c Converter) offering(inv *Inventory, sub *subscription) (sources []catalog.Source) {
+func (c Converter) offering(inv *Inventory, sub *Subscription) (sources []catalog.Source) {
 	named := inv.catalogName(sub.source())
 	for _, source := range c.Catalogs {
 		if source.Package(sub.Spec.Package) == nil {
@@ -173,31 +172,31 @@ func (c Converter) offering(inv *Inventory, sub *subscription) (sources []catalo
 	return sources
 }
 
-func (c Converter) packageOf(inv *Inventory, sub *subscription) *catalog.Package {
+func (c Converter) packageOf(inv *Inventory, sub *Subscription) *catalog.Package {
 	if sources := c.offering(inv, sub); len(sources) > 0 {
 		return sources[0].Package(sub.Spec.Package)
 	}
 	return nil
 }
 
-func (c Converter) convertApproval(inv *Inventory, sub *subscription, out *Conversion) {
-	manual := inv.manualIn(sub.Namespace)
+func (c Converter) convertApproval(inv *Inventory, sub *Subscription, out *Conversion) {
+	manual := inv.ManualIn(sub.Namespace)
 	if manual == "" {
 		if sub.Status.InstalledCSV == "" && sub.Spec.StartingCSV != "" {
-			out.notef("spec.startingCSV is dropped: with Automatic approval, a new install starts at the newest version")
+			out.Notef("spec.startingCSV is dropped: with Automatic approval, a new install starts at the newest version")
 		}
 		return
 	}
-	if !sub.isManual() {
-		out.notef("it is pinned, since the Manual approval of the Subscription %s holds for the whole namespace", manual)
+	if !sub.IsManual() {
+		out.Notef("it is pinned, since the Manual approval of the Subscription %s holds for the whole namespace", manual)
 	}
 	name := sub.Status.InstalledCSV
 	if name == "" && sub.Spec.StartingCSV != "" {
 		name = sub.Spec.StartingCSV
-		out.notef("it has no status, so its startingCSV %s is assumed to be installed", name)
+		out.Notef("it has no status, so its startingCSV %s is assumed to be installed", name)
 	}
 	if out.filter.Version = c.versionOf(inv, sub, name); out.filter.Version == "" {
-		out.notef("approval is Manual, but the installed version is unknown; " +
+		out.Notef("approval is Manual, but the installed version is unknown; " +
 			"set spec.source.catalog.version, or olmx upgrades the operator without asking")
 	}
 }
@@ -205,14 +204,14 @@ func (c Converter) convertApproval(inv *Inventory, sub *subscription, out *Conve
 var versionInName = regexp.MustCompile(`[.-]v?(\d+\.\d+\.\d+.*)$`)
 
 // versionOf returns the version of the named CSV, or "".
-func (c Converter) versionOf(inv *Inventory, sub *subscription, name string) string {
+func (c Converter) versionOf(inv *Inventory, sub *Subscription, name string) string {
 	// A pin is matched against the catalog's version, which is not always the CSV's.
 	if pkg := c.packageOf(inv, sub); pkg != nil {
 		if i := slices.IndexFunc(pkg.Bundles, func(b *catalog.Bundle) bool { return b.Name == name }); i >= 0 {
 			return pkg.Bundles[i].Version
 		}
 	}
-	if csv := inv.csvOf(sub); csv != nil {
+	if csv := inv.CSVOf(sub); csv != nil {
 		return csv.Spec.Version.String()
 	}
 	if match := versionInName.FindStringSubmatch(name); match != nil {
@@ -226,34 +225,34 @@ func (c Converter) versionOf(inv *Inventory, sub *subscription, name string) str
 // sharedNamespaces get their OperatorGroup from OLMv0's own install, so no repository has it.
 var sharedNamespaces = []string{"operators", "openshift-operators"}
 
-func (c Converter) convertGroup(inv *Inventory, sub *subscription, out *Conversion) {
+func (c Converter) convertGroup(inv *Inventory, sub *Subscription, out *Conversion) {
 	groups := inv.groupsIn(sub.Namespace)
 	if fromFile := sub.origin.Locate != nil; len(groups) == 0 && fromFile && slices.Contains(sharedNamespaces, sub.Namespace) {
-		out.notef("the files have no OperatorGroup for %s, so the one that OLMv0 puts there is assumed, which serves all namespaces", sub.Namespace)
+		out.Notef("the files have no OperatorGroup for %s, so the one that OLMv0 puts there is assumed, which serves all namespaces", sub.Namespace)
 		return
 	}
 	if len(groups) == 0 {
-		out.problemf("the namespace %s has no OperatorGroup, so nothing tells which namespaces the operator serves; "+
+		out.Problemf("the namespace %s has no OperatorGroup, so nothing tells which namespaces the operator serves; "+
 			"add the group, with an empty spec for all namespaces", sub.Namespace)
 		return
 	}
 	if len(groups) > 1 {
-		out.problemf("the namespace has %d OperatorGroups, %v; OLMv0 too needs exactly one", len(groups), groups)
+		out.Problemf("the namespace has %d OperatorGroups, %v; OLMv0 too needs exactly one", len(groups), groups)
 		return
 	}
 	group := inv.groups[groups[0]]
 	if account := group.Spec.ServiceAccountName; account != "" && !slices.Contains(c.Trusted, sub.Namespace) {
-		out.problemf("the OperatorGroup %s confines installs to the rights of the ServiceAccount %s, and olmx installs with its own, "+
+		out.Problemf("the OperatorGroup %s confines installs to the rights of the ServiceAccount %s, and olmx installs with its own, "+
 			"greater ones; --trust-namespace %s allows that", groups[0], account, sub.Namespace)
 	}
 	targets := group.Spec.TargetNamespaces
 	if selector := group.Spec.Selector; len(targets) == 0 && selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) > 0 {
 		if targets = group.Status.Namespaces; len(targets) == 0 {
-			out.problemf("the OperatorGroup %s chooses namespaces by label, and its status lists none; "+
+			out.Problemf("the OperatorGroup %s chooses namespaces by label, and its status lists none; "+
 				"convert from the cluster, or give it targetNamespaces", groups[0])
 			return
 		}
-		out.notef("the label selector of the OperatorGroup %s is frozen to %s; a namespace that gets the label later is not watched",
+		out.Notef("the label selector of the OperatorGroup %s is frozen to %s; a namespace that gets the label later is not watched",
 			groups[0], strings.Join(targets, ", "))
 	}
 	switch targets = slices.Compact(slices.Sorted(slices.Values(targets))); {

@@ -1,4 +1,4 @@
-package migrate
+package olmv0
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/live"
+	"olmx.dev/olmx/internal/migrate/convert"
 	"olmx.dev/olmx/internal/preflight"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/internal/rollout"
@@ -58,7 +59,7 @@ func (c *checker) rehearse(ctx context.Context) error {
 	}
 	for _, preview := range previews {
 		if preview.Action == apply.Replace {
-			c.problemf("%s would have to be deleted and made anew, since a field that cannot change differs from the bundle's", preview.Ref)
+			c.Problemf("%s would have to be deleted and made anew, since a field that cannot change differs from the bundle's", preview.Ref)
 		}
 		c.changes = append(c.changes, Change{Action: string(preview.Action), Ref: preview.Ref, Fields: changedFields(preview)})
 	}
@@ -69,7 +70,7 @@ func (c *checker) rehearse(ctx context.Context) error {
 	}
 	gone := append([]manifest.Ref{c.backup.Subscription.ref(), c.backup.CSV.ref()}, c.backup.InstallPlans...)
 	for _, saved := range c.backup.Objects {
-		switch saved.Fate {
+		switch saved.Disposition {
 		case replaced:
 			gone = append(gone, saved.Object.ref())
 		case released:
@@ -91,7 +92,7 @@ func changedFields(preview apply.Preview) []string {
 	// The server wrote both, so they are JSON.
 	data, _ := jsonpatch.CreateMergePatch(preview.Before.Body, preview.After.Body)
 	_ = json.Unmarshal(data, &patch)
-	return slices.DeleteFunc(pathsOf(patch, ""), func(path string) bool {
+	return slices.DeleteFunc(convert.PathsOf(patch, ""), func(path string) bool {
 		return path == "spec.caBundle" || path == "spec.conversion.webhook.clientConfig.caBundle"
 	})
 }

@@ -1,4 +1,8 @@
-package migrate
+// Package olmv0 takes a running operator over from OLMv0 without restarting it, and hands it back.
+//
+// OLMv0 keeps running meanwhile, and undoes whatever it notices, so the order of the writes matters. Each step is
+// derived from what the cluster shows, so an interrupted run is finished by the next one.
+package olmv0
 
 import (
 	"context"
@@ -8,13 +12,17 @@ import (
 	"slices"
 	"time"
 
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/migrate/convert"
 )
 
 // DefaultSettle is ample for a controller's cache, which is usually milliseconds behind.
@@ -26,10 +34,25 @@ const firstPoll, lastPoll = 10 * time.Millisecond, 250 * time.Millisecond
 // conflicts paces the retries of a write to an object that controllers write too.
 var conflicts = wait.Backoff{Steps: 20, Duration: 20 * time.Millisecond, Jitter: 1}
 
+// The kinds that a migration reads.
+var (
+	catalogSourceKind = v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.CatalogSourceKind)
+	csvKind           = v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.ClusterServiceVersionKind)
+	installPlanKind   = v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.InstallPlanKind)
+	subscriptionKind  = v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.SubscriptionKind)
+	operatorGroupKind = operatorsv1.GroupVersion.WithKind(operatorsv1.OperatorGroupKind)
+	operatorKind      = operatorsv1.GroupVersion.WithKind("Operator")
+	conditionKind     = manifest.OperatorCondition.WithVersion("v2")
+	extensionKind     = v1.GroupVersion.WithKind(manifest.OwnerKind)
+)
+
+// Key names an object of a namespace.
+type Key = convert.Key
+
 // Migrator checks, takes over and returns the operators of one cluster.
 type Migrator struct {
 	// Converter's Catalogs must be the cluster's.
-	Converter
+	convert.Converter
 	Client *kube.Client
 	// Namespace is the controller's, which holds the backups.
 	Namespace string
@@ -39,29 +62,48 @@ type Migrator struct {
 	Settle time.Duration
 	// Copy, if set, is given each backup before the first write of its takeover.
 	Copy func(*Backup) error
-	// Report is told of each step.
+	// Report is reported of each step.
 	Report func(subscription Key, step string)
 }
 
 // Inventory reads OLMv0's objects and the ClusterExtensions from the cluster.
-func (m *Migrator) Inventory(ctx context.Context) (*Inventory, error) {
-	inv := NewInventory()
+func (m *Migrator) Inventory(ctx context.Context) (*convert.Inventory, error) {
+	inv := convert.NewInventory()
 	for _, kind := range []schema.GroupVersionKind{subscriptionKind, operatorGroupKind, catalogSourceKind, csvKind, conditionKind, extensionKind} {
 		var selector string
 		if kind == csvKind {
-			selector = "!" + copiedFromLabel // There is a copy in every namespace that an operator serves.
+			selector = "!" + manifest.OLMv0CopiedFromLabel // There is a copy in every namespace that an operator serves.
 		}
 		items, err := list[json.RawMessage](ctx, m.Client, kind, "", selector)
 		if err != nil {
 			return nil, err
 		}
 		for _, item := range items {
-			if found := inv.Add(*item, Origin{}); len(found.Problems) > 0 {
+			if found := inv.Add(*item, convert.Origin{}); len(found.Problems) > 0 {
 				return nil, errors.New(found.Problems[0])
 			}
 		}
 	}
 	return inv, nil
+}
+
+// move is what a takeover and a rollback share.
+type move struct {
+	*Migrator
+	backup *Backup
+}
+
+func (m move) reportf(format string, args ...any) {
+	m.Report(m.backup.Key(), fmt.Sprintf(format, args...))
+}
+
+func runSteps(ctx context.Context, steps ...func(context.Context) error) error {
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // await polls until waitingFor names nothing. When the context ends first, the error says what was waited for.
@@ -85,18 +127,18 @@ func await(ctx context.Context, waitingFor func() (string, error)) error {
 }
 
 // csvFinalizer deletes what has the CSV's labels, which by the time that the CSV is deleted is nothing.
-const csvFinalizer = olmGroup + "/csv-cleanup"
+const csvFinalizer = manifest.OLMv0Group + "/csv-cleanup"
 
 // awaitGone waits for a deletion. It takes OLMv0's finalizer off a CSV when no OLMv0 is there to do that.
 func (m *Migrator) awaitGone(ctx context.Context, obj *object) error {
 	const settlesForOLMv0 = 5
-	patience := time.Now().Add(settlesForOLMv0 * m.Settle)
+	deadline := time.Now().Add(settlesForOLMv0 * m.Settle)
 	return await(ctx, func() (string, error) {
-		current, err := m.peek(ctx, obj.ref())
+		current, err := m.readMetadata(ctx, obj.ref())
 		if current == nil || current.UID != obj.UID {
 			return "", err
 		}
-		if slices.Contains(current.Finalizers, csvFinalizer) && time.Now().After(patience) {
+		if slices.Contains(current.Finalizers, csvFinalizer) && time.Now().After(deadline) {
 			_, err = m.editMetadata(ctx, obj.ref(), func(meta *metav1.ObjectMeta) {
 				if meta.DeletionTimestamp != nil {
 					meta.Finalizers = slices.DeleteFunc(meta.Finalizers, func(name string) bool { return name == csvFinalizer })

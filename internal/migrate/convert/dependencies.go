@@ -1,4 +1,4 @@
-package migrate
+package convert
 
 import (
 	"slices"
@@ -7,20 +7,22 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
-// dependsOn reports whether OLMv0 needs provider, the CSV of the package pkg, in order to keep dependent running.
-func dependsOn(dependent, provider *v1alpha1.ClusterServiceVersion, pkg string) bool {
-	if keyOf(dependent) == keyOf(provider) {
+// DependsOn reports whether OLMv0 needs provider, the CSV of the package pkg, in order to keep dependent running.
+func DependsOn(dependent, provider *v1alpha1.ClusterServiceVersion, pkg string) bool {
+	if KeyOf(dependent) == KeyOf(provider) {
 		return false
 	}
 	offered := apisOf(provider.Spec.CustomResourceDefinitions.Owned, provider.Spec.APIServiceDefinitions.Owned)
 	needed := apisOf(dependent.Spec.CustomResourceDefinitions.Required, dependent.Spec.APIServiceDefinitions.Required)
 	// OLMv0 checks the CSV's own requirements across the cluster, and resolves the catalog's within one namespace.
 	if dependent.Namespace == provider.Namespace {
-		for _, property := range gjson.Get(dependent.Annotations["operatorframework.io/properties"], "properties").Array() {
+		for _, property := range gjson.Get(dependent.Annotations[manifest.OLMv0PropertiesAnnotation], "properties").Array() {
 			kind := property.Get("type").Str
-			if (strings.HasSuffix(kind, ".required") || kind == "olm.constraint") && names(property.Get("value"), pkg, offered) {
+			if (strings.HasSuffix(kind, ".required") || kind == "olm.constraint") && asksFor(property.Get("value"), pkg, offered) {
 				return true
 			}
 		}
@@ -28,8 +30,8 @@ func dependsOn(dependent, provider *v1alpha1.ClusterServiceVersion, pkg string) 
 	return slices.ContainsFunc(needed, func(api schema.GroupKind) bool { return slices.Contains(offered, api) })
 }
 
-// names reports whether a requirement, or any part of a compound one, asks for the package or one of the APIs.
-func names(requirement gjson.Result, pkg string, apis []schema.GroupKind) bool {
+// asksFor reports whether a requirement, or any part of a compound one, asks for the package or one of the APIs.
+func asksFor(requirement gjson.Result, pkg string, apis []schema.GroupKind) bool {
 	if !requirement.IsObject() && !requirement.IsArray() {
 		return false
 	}
@@ -38,7 +40,7 @@ func names(requirement gjson.Result, pkg string, apis []schema.GroupKind) bool {
 		return true
 	}
 	for key, part := range requirement.ForEach {
-		if key.Str != "not" && names(part, pkg, apis) {
+		if key.Str != "not" && asksFor(part, pkg, apis) {
 			return true
 		}
 	}

@@ -1,0 +1,190 @@
+package olmv0
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/migrate/convert"
+	"olmx.dev/olmx/internal/release"
+)
+
+// checker judges one Subscription of which nothing has moved yet.
+type checker struct {
+	*convert.Conversion
+	m   *Migrator
+	inv *convert.Inventory
+	sub *convert.Subscription
+	csv *v1alpha1.ClusterServiceVersion
+
+	bundle      *bundle.Bundle
+	source      release.Bundle
+	staysPinned bool
+	backup      *Backup
+	changes     []Change
+}
+
+// check judges a Subscription. A name, if given, is the one that an earlier check has promised to the extension.
+func (m *Migrator) check(ctx context.Context, inv *convert.Inventory, sub *convert.Subscription, name string) *Plan {
+	c := &checker{Conversion: m.Subscription(inv, sub), m: m, inv: inv, sub: sub}
+	c.Name = cmp.Or(name, c.Name)
+	if sub.Status.InstalledCSV != "" {
+		c.csv = inv.CSVOf(sub)
+	}
+	c.staysPinned = inv.ManualIn(sub.Namespace) != ""
+	plan := &Plan{Subscription: convert.KeyOf(sub).String(), key: convert.KeyOf(sub), csv: c.csv, pkg: sub.Spec.Package, manual: sub.IsManual()}
+
+	plan.Err = c.checkState(ctx)
+	for _, step := range []func(context.Context) error{c.findBundle, c.carryEdits, c.makeBackup, c.rehearse} {
+		if plan.Err == nil && len(c.Problems) == 0 {
+			plan.Err = step(ctx)
+		}
+	}
+	if plan.Err != nil && isRefusal(plan.Err) {
+		c.Problems, plan.Err = append(c.Problems, strings.Split(plan.Err.Error(), "\n")...), nil
+	} else if plan.Err != nil {
+		c.Problemf("it could not be checked: %v", plan.Err)
+	}
+	if plan.Findings = c.Findings; len(c.Problems) == 0 {
+		plan.Ready, plan.Backup, plan.Extension, plan.Changes = true, c.backup, c.backup.Extension, c.changes
+	}
+	return plan
+}
+
+// checkState finds what OLMv0's own objects say against a move.
+func (c *checker) checkState(ctx context.Context) error {
+	if c.csv == nil {
+		c.Problemf("it has installed no CSV, so there is nothing to take over; olmx migrate convert gives its ClusterExtension")
+		return nil
+	}
+	c.CheckInstalled(c.inv, c.sub, c.csv)
+	return c.checkUpgrade(ctx)
+}
+
+// checkUpgrade lets only an upgrade pass that waits for approval, and so has changed nothing.
+func (c *checker) checkUpgrade(ctx context.Context) error {
+	status := c.sub.Status
+	if status.CurrentCSV == "" || status.CurrentCSV == status.InstalledCSV {
+		return nil
+	}
+	if ref := status.InstallPlanRef; ref != nil && ref.Name != "" {
+		plan, err := c.m.read(ctx, refTo(installPlanKind, Key{Namespace: c.sub.Namespace, Name: ref.Name}))
+		if err != nil {
+			return err
+		}
+		if plan != nil && !plan.get("spec.approved").Bool() && plan.get("status.phase").Str == string(v1alpha1.InstallPlanPhaseRequiresApproval) {
+			c.staysPinned = true
+			c.Notef("the upgrade to %s waits for approval, and is dropped; raise the version after the move", status.CurrentCSV)
+			return nil
+		}
+	}
+	c.Problemf("an upgrade to %s is in flight; let it finish", status.CurrentCSV)
+	return nil
+}
+
+// findBundle pins the extension to the installed version, and pulls that.
+func (c *checker) findBundle(ctx context.Context) (err error) {
+	found := c.m.Pin(c.inv, c.sub, c.Conversion)
+	if found == nil {
+		return nil
+	}
+	c.source = release.Bundle{Package: c.sub.Spec.Package, Name: found.Name, Version: found.Version, Release: found.Release, Image: found.Image}
+	if c.bundle, err = c.m.Pull(ctx, found.Image); err != nil {
+		return fmt.Errorf("pull the bundle: %w", err)
+	}
+	c.RefuseEdits(c.csv, c.bundle.CSV)
+	return nil
+}
+
+func (c *checker) carryEdits(ctx context.Context) error {
+	for _, d := range c.bundle.Deployments() {
+		if err := c.carryDeployment(ctx, d.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// makeBackup makes the backup: of what the extension adopts, and of whatever else OLMv0 holds for the operator.
+func (c *checker) makeBackup(ctx context.Context) error {
+	b := &Backup{Format: backupFormat, Stage: moving, StaysPinned: c.staysPinned}
+	c.backup = b
+	var subErr, csvErr error
+	b.Subscription, subErr = c.m.read(ctx, refTo(subscriptionKind, c.Subscription))
+	b.CSV, csvErr = c.m.read(ctx, refTo(csvKind, convert.KeyOf(c.csv)))
+	if err := errors.Join(subErr, csvErr); err != nil {
+		return err
+	}
+	if b.Subscription == nil || b.CSV == nil {
+		return errors.New("the Subscription or its CSV has just gone")
+	}
+	if err := c.backUpRendered(ctx); err != nil {
+		return err
+	}
+	b.Extension = c.Extension()
+
+	owned, ownedErr := c.m.ownedObjects(ctx, c.csv)
+	unlabelled, unlabelledErr := c.m.unlabelledObjects(ctx, c.csv)
+	plans, plansErr := c.m.listMetadata(ctx, installPlanKind, c.sub.Namespace, "")
+	if err := errors.Join(ownedErr, unlabelledErr, plansErr); err != nil {
+		return err
+	}
+	for _, plan := range plans {
+		for _, owner := range plan.OwnerReferences {
+			if owner.UID == c.sub.UID {
+				b.InstallPlans = append(b.InstallPlans, plan.ref())
+			}
+		}
+	}
+	// What another operator owns too stays with that one: deleting the CSV takes only this one's reference away.
+	others := slices.DeleteFunc(slices.Concat(owned, unlabelled), func(obj *object) bool { return len(c.coOwners(obj)) > 0 })
+	if err := c.m.addUnrendered(ctx, b, c.csv, others); err != nil {
+		return err
+	}
+	if _, err := b.secret(); err != nil {
+		c.Problemf("%v", err)
+	}
+	return nil
+}
+
+func (c *checker) backUpRendered(ctx context.Context) error {
+	rendered, err := c.render(c.bundle)
+	if err != nil {
+		return err
+	}
+	objects := rendered.Objects
+	for _, cert := range rendered.Certificates {
+		objects = append(objects, manifest.Object{Ref: refTo(manifest.Secret.WithVersion("v1"), Key{Namespace: c.sub.Namespace, Name: cert.Secret})})
+	}
+	for _, obj := range objects {
+		live, err := c.m.read(ctx, obj.Ref)
+		switch {
+		case err != nil:
+			return err
+		case live == nil:
+			c.backup.Added = append(c.backup.Added, obj.Ref)
+		case manifest.Owner(live.Labels) != "" && manifest.Owner(live.Labels) != c.Name:
+			// The rehearsal tells whether the two extensions can share it.
+		case len(c.coOwners(live)) > 0:
+			c.Problemf("%s also belongs to the CSV %s", obj.Ref, c.coOwners(live)[0])
+		default:
+			c.backup.Objects = append(c.backup.Objects, savedObject{Disposition: adopted, Object: restorable(live)})
+			if obj.Is(manifest.Secret, manifest.ConfigMap) {
+				c.KeepChangedData(obj, live.raw)
+			}
+		}
+	}
+	return nil
+}
+
+// coOwners returns the other CSVs that own an object.
+func (c *checker) coOwners(obj *object) []Key {
+	return slices.DeleteFunc(owningCSVs(obj), func(key Key) bool { return key == convert.KeyOf(c.csv) || c.inv.CSVs[key] == nil })
+}

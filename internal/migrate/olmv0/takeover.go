@@ -1,0 +1,467 @@
+package olmv0
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/migrate/convert"
+	"olmx.dev/olmx/internal/release"
+	"olmx.dev/olmx/internal/rollout"
+)
+
+// maxRounds bounds the steps towards the CSV's deletion, which are six unless OLMv0 undoes some.
+const maxRounds = 50
+
+// takeover is one operator on its way to olmx.
+type takeover struct {
+	move
+	// csv is the backup's.
+	csv *v1alpha1.ClusterServiceVersion
+	// settled says that OLMv0 has had time to notice the last hand-over.
+	settled bool
+}
+
+// Apply carries out a plan that is ready, or as much as is left of it. A plan that has gone out of date is left
+// untouched, and is no longer Ready.
+func (m *Migrator) Apply(ctx context.Context, plan *Plan) error {
+	if plan.Moved {
+		return nil
+	}
+	if !plan.Resumes {
+		if err := m.recheck(ctx, plan); err != nil || !plan.Ready {
+			return err
+		}
+	}
+	t := &takeover{move: move{m, plan.Backup}, csv: plan.csv}
+	if m.Copy != nil {
+		if err := m.Copy(t.backup); err != nil {
+			return err
+		}
+	}
+	if !plan.Resumes {
+		t.reportf("saving a backup in the Secret %s/%s", t.Namespace, t.backup.secretName())
+		if err := t.save(ctx, t.backup); err != nil {
+			return err
+		}
+	}
+	return runSteps(ctx, t.leaveOLMv0, t.install, t.cleanUp, t.finish)
+}
+
+// recheck renews a plan's backup. The admin may have taken a while to confirm, and an operator that has moved since
+// may have taken an object that both ship.
+func (m *Migrator) recheck(ctx context.Context, plan *Plan) error {
+	inv, _, err := m.readState(ctx)
+	if err != nil {
+		return err
+	}
+	sub := inv.Subscriptions[plan.key]
+	if sub == nil {
+		plan.refusef("the Subscription has gone since it was checked")
+		return nil
+	}
+	switch fresh := m.check(ctx, inv, sub, plan.Extension.Name); {
+	case fresh.Err != nil:
+		return fresh.Err
+	case !fresh.Ready:
+		plan.Problems, plan.Ready, plan.Backup = fresh.Problems, false, nil
+	case !equality.Semantic.DeepEqual(fresh.Extension, plan.Extension):
+		plan.refusef("its version or its config has changed since it was checked; run the command again")
+	default:
+		plan.Backup, plan.csv = fresh.Backup, fresh.csv
+	}
+	return nil
+}
+
+// leaveOLMv0 looks at the CSV anew before each step, since OLMv0 can thaw it at any time.
+func (t *takeover) leaveOLMv0(ctx context.Context) error {
+	for range maxRounds {
+		csv, csvErr := t.read(ctx, t.backup.CSV.ref())
+		sub, subErr := t.read(ctx, t.backup.Subscription.ref())
+		if err := errors.Join(csvErr, subErr); err != nil {
+			return err
+		}
+		if csv == nil && sub == nil {
+			_, err := t.handOver(ctx, true)
+			return err
+		}
+		if err := t.step(ctx, csv, sub); err != nil && !apierrors.IsConflict(err) {
+			return err
+		}
+	}
+	return fmt.Errorf("something keeps undoing the takeover of %s: an OperatorGroup of the same name that has a ServiceAccount, "+
+		"or a tool that creates the Subscription again", t.backup.CSV.ref())
+}
+
+func (t *takeover) step(ctx context.Context, csv, sub *object) error {
+	if err := t.refuseUpgrade(ctx, sub); err != nil {
+		return err
+	}
+	switch {
+	case csv != nil && csv.DeletionTimestamp == nil && !isFrozen(csv):
+		t.reportf("freezing the CSV %s", csv.Name)
+		return t.freeze(ctx, csv.ref()) // First, or OLMv0 redeploys without the config.
+	case sub != nil && sub.DeletionTimestamp == nil:
+		t.reportf("deleting the Subscription")
+		return t.removeAsRead(ctx, sub)
+	case sub != nil:
+		return t.awaitGone(ctx, sub)
+	case csv.DeletionTimestamp != nil:
+		return t.awaitGone(ctx, csv)
+	}
+	if wrote, err := t.handOver(ctx, false); err != nil {
+		return err
+	} else if wrote || !t.settled {
+		// The CSV's finalizer deletes what OLMv0's cache still lists as the CSV's.
+		t.settled = true
+		return pause(ctx, t.Settle)
+	}
+	// The resource version makes either write fail if the CSV has thawed since it was read.
+	if csv.get("spec.webhookdefinitions").Exists() {
+		// With them, OLMv0 would switch the conversion of the CRDs off when the CSV goes.
+		return t.Client.MergePatch(ctx, csv.ref(), tree{"metadata": tree{"resourceVersion": csv.ResourceVersion}, "spec": tree{"webhookdefinitions": nil}})
+	}
+	t.reportf("deleting the CSV")
+	return t.removeAsRead(ctx, csv)
+}
+
+// removeAsRead deletes an object unless it has changed since it was read, and leaves what it owns.
+func (t *takeover) removeAsRead(ctx context.Context, obj *object) error {
+	return t.Client.Delete(ctx, obj.ref(), metav1.Preconditions{UID: &obj.UID, ResourceVersion: &obj.ResourceVersion}, metav1.DeletePropagationOrphan)
+}
+
+// refuseUpgrade stops a takeover when OLMv0 has begun an upgrade since the check. The new CSV would take the objects back.
+func (t *takeover) refuseUpgrade(ctx context.Context, sub *object) error {
+	const current = "status.currentCSV"
+	var successor string
+	if saved := t.backup.Subscription; sub != nil && sub.UID == saved.UID && sub.get(current).Str != saved.get(current).Str {
+		successor = sub.get(current).Str
+	}
+	csvs, err := list[object](ctx, t.Client, csvKind, t.csv.Namespace, "!"+manifest.OLMv0CopiedFromLabel)
+	for _, csv := range csvs {
+		if csv.get("spec.replaces").Str == t.csv.Name {
+			successor = csv.Name
+		}
+	}
+	if successor != "" {
+		return fmt.Errorf("OLMv0 has begun an upgrade to %s; let it finish that with olmx migrate rollback %s", successor, t.backup.Key())
+	}
+	return err
+}
+
+func isFrozen(csv *object) bool {
+	return csv.get("status.reason").Str == string(convert.FrozenReason) && csv.get("status.phase").Str == string(v1alpha1.CSVPhaseSucceeded)
+}
+
+// freeze also sets the phase, which a thaw has turned to Pending.
+func (m *Migrator) freeze(ctx context.Context, csv manifest.Ref) error {
+	return m.Client.MergePatch(ctx, csv, tree{"status": tree{"phase": v1alpha1.CSVPhaseSucceeded, "reason": convert.FrozenReason}}, "status")
+}
+
+// handOver takes every object from the CSV, and gives it to the extension. It reports whether there was one to take.
+func (t *takeover) handOver(ctx context.Context, csvGone bool) (wroteAny bool, _ error) {
+	if !csvGone {
+		if err := t.backUpNewObjects(ctx); err != nil {
+			return false, err
+		}
+	}
+	for _, saved := range t.backup.Objects {
+		ref := saved.Object.ref()
+		if !csvGone && slices.Contains(conditionRefs(convert.KeyOf(t.csv)), ref) {
+			continue // OLMv0 takes these back at once, however frozen the CSV is.
+		}
+		keepTemplate, err := t.runsAsChecked(ctx, saved)
+		if err != nil {
+			return wroteAny, err
+		}
+		wrote, err := t.editMetadata(ctx, ref, func(meta *metav1.ObjectMeta) {
+			disown(meta)
+			if saved.Disposition != released {
+				meta.Labels = labels.Merge(meta.Labels, manifest.OwnerLabels(t.backup.Extension.Name))
+			}
+			if mark := meta.Annotations[rollout.KeptTemplateAnnotation]; keepTemplate && mark == "" {
+				metav1.SetMetaDataAnnotation(meta, rollout.KeptTemplateAnnotation, rollout.KeepTemplate)
+			} else if !keepTemplate && mark == rollout.KeepTemplate {
+				delete(meta.Annotations, rollout.KeptTemplateAnnotation)
+			}
+		})
+		if err != nil {
+			return wroteAny, err
+		}
+		if wrote && !wroteAny {
+			t.reportf("handing the objects over")
+		}
+		wroteAny = wroteAny || wrote
+	}
+	return wroteAny, nil
+}
+
+// backUpNewObjects extends the backup by what OLMv0 has made since, as it does during a thaw.
+func (t *takeover) backUpNewObjects(ctx context.Context) error {
+	owned, err := t.ownedObjects(ctx, t.csv)
+	if err != nil {
+		return err
+	}
+	owned = slices.DeleteFunc(owned, func(obj *object) bool {
+		return slices.ContainsFunc(owningCSVs(obj), func(owner Key) bool { return owner.Name != t.csv.Name })
+	})
+	known := len(t.backup.Objects)
+	if err := t.addUnrendered(ctx, t.backup, t.csv, owned); err != nil || len(t.backup.Objects) == known {
+		return err
+	}
+	return t.save(ctx, t.backup)
+}
+
+// runsAsChecked reports whether an object is a Deployment whose template may be kept. One that a thawed OLMv0 has
+// redeployed without the config may not.
+func (t *takeover) runsAsChecked(ctx context.Context, saved savedObject) (bool, error) {
+	if saved.Disposition != adopted || !saved.Object.ref().Is(manifest.Deployment) {
+		return false, nil
+	}
+	var before, now appsv1.Deployment
+	if found, err := t.Client.Get(ctx, saved.Object.ref(), &now); !found {
+		return false, err
+	}
+	if err := saved.Object.into(&before); err != nil {
+		return false, err
+	}
+	return equality.Semantic.DeepEqual(convert.NormalizeDeployment(&before.Spec, t.csv.Annotations).Template, convert.NormalizeDeployment(&now.Spec, t.csv.Annotations).Template), nil
+}
+
+// extension returns nil when the backup's ClusterExtension does not exist.
+func (m *Migrator) extension(ctx context.Context, b *Backup) (*v1.ClusterExtension, error) {
+	var ext v1.ClusterExtension
+	if found, err := m.Client.Get(ctx, b.extensionRef(), &ext); !found {
+		return nil, err
+	}
+	filter := ext.Spec.Source.Catalog
+	if ext.Spec.Namespace != b.Extension.Spec.Namespace || filter != nil && filter.PackageName != b.Extension.Spec.Source.Catalog.PackageName {
+		return nil, fmt.Errorf("the ClusterExtension %s is of another operator by now", ext.Name)
+	}
+	return &ext, nil
+}
+
+func (m *Migrator) createExtension(ctx context.Context, b *Backup, dryRun bool) error {
+	body, err := json.Marshal(b.Extension)
+	if err == nil {
+		_, err = m.Client.Create(ctx, b.extensionRef(), body, dryRun)
+	}
+	return err
+}
+
+// install creates the extension, and waits until it can do without OLMv0's RBAC and webhook configurations.
+func (t *takeover) install(ctx context.Context) error {
+	if ext, err := t.extension(ctx, t.backup); err != nil {
+		return err
+	} else if ext == nil {
+		t.reportf("creating the ClusterExtension %s at %s", t.backup.Extension.Name, t.backup.pin())
+		if err := t.createExtension(ctx, t.backup, false); err != nil {
+			return err
+		}
+	}
+	var reported string
+	return await(ctx, func() (string, error) {
+		what, err := t.waitingFor(ctx)
+		if what != "" && what != reported {
+			t.reportf("waiting for %s", what)
+			reported = what
+		}
+		return what, err
+	})
+}
+
+func (t *takeover) waitingFor(ctx context.Context) (string, error) {
+	ext, err := t.extension(ctx, t.backup)
+	if ext == nil {
+		return "", cmp.Or(err, fmt.Errorf("someone has deleted the %s", t.backup.extensionRef()))
+	}
+	ready := meta.FindStatusCondition(ext.Status.Conditions, v1.TypeReady)
+	switch {
+	case ready == nil || ext.Status.ObservedGeneration != ext.Generation:
+		return "the controller to look at the ClusterExtension " + ext.Name, nil
+	case ready.Status != metav1.ConditionTrue:
+		return fmt.Sprintf("the ClusterExtension %s to be ready: %s: %s", ext.Name, ready.Reason, ready.Message), nil
+	}
+	return t.missing(ctx)
+}
+
+// missing names a role, a binding or a webhook configuration of the extension's that does not exist yet.
+func (t *takeover) missing(ctx context.Context) (string, error) {
+	head, err := release.NewLedger(t.Client, t.Namespace).Head(ctx, t.backup.Extension.Name)
+	if head == nil {
+		return "the extension's ledger in the namespace " + t.Namespace, err
+	}
+	for _, obj := range head.Objects {
+		if !isRBAC(obj.Ref) && !isWebhooks(obj.Ref) {
+			continue
+		}
+		if current, err := t.readMetadata(ctx, obj.Ref); current == nil || current.DeletionTimestamp != nil {
+			return obj.String(), err
+		}
+	}
+	return "", nil
+}
+
+// cleanUp removes what is left of OLMv0. The OperatorGroup and the CatalogSource are the admin's, and stay.
+func (t *takeover) cleanUp(ctx context.Context) error {
+	t.reportf("removing what OLMv0 has left")
+	if err := t.keepConditions(ctx); err != nil {
+		return err
+	}
+	// The API server takes a moment to heed a new binding or webhook configuration.
+	if err := pause(ctx, t.Settle); err != nil {
+		return err
+	}
+	for _, saved := range t.backup.Objects {
+		var err error
+		if saved.Disposition == replaced {
+			err = t.removeIf(ctx, saved.Object.ref(), func(obj *object) bool { return manifest.Owner(obj.Labels) == t.backup.Extension.Name })
+		} else {
+			_, err = t.editMetadata(ctx, saved.Object.ref(), t.dropBookkeeping)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, ref := range t.backup.InstallPlans {
+		// One plan may serve several Subscriptions.
+		if err := t.removeIf(ctx, ref, func(plan *object) bool { return len(plan.OwnerReferences) == 0 }); err != nil {
+			return err
+		}
+	}
+	copies, err := t.listMetadata(ctx, csvKind, "", manifest.OLMv0CopiedFromLabel+"="+t.csv.Namespace)
+	if err != nil {
+		return err
+	}
+	for _, copied := range copies {
+		if copied.Name != t.csv.Name {
+			continue
+		}
+		if err := t.remove(ctx, copied, metav1.DeletePropagationBackground); err != nil {
+			return err
+		}
+	}
+	return t.removeOperator(ctx)
+}
+
+// keepConditions carries over what the OperatorCondition said. An Upgradeable=False must hold before the pin is lifted.
+func (t *takeover) keepConditions(ctx context.Context) error {
+	for _, saved := range t.backup.Objects {
+		ref := saved.Object.ref()
+		if saved.Disposition != adopted || !ref.Is(manifest.OperatorCondition) {
+			continue
+		}
+		now, err := t.read(ctx, ref)
+		if now == nil {
+			return err
+		}
+		lost := tree{}
+		for _, list := range []string{"conditions", "overrides"} {
+			if before := saved.Object.get("spec." + list); len(before.Array()) > 0 && len(now.get("spec."+list).Array()) == 0 {
+				lost[list] = json.RawMessage(before.Raw)
+			}
+		}
+		if len(lost) > 0 {
+			return t.Client.MergePatchAs(ctx, migrationManager, ref, tree{"spec": lost})
+		}
+	}
+	return nil
+}
+
+// migrationManager is the field manager of what olmx carries over but does not render, and so must not own.
+const migrationManager = "olmx-migrate"
+
+func (t *takeover) dropBookkeeping(meta *metav1.ObjectMeta) {
+	maps.DeleteFunc(meta.Labels, func(key, _ string) bool {
+		return slices.Contains(bookkeepingLabels, key) || slices.Contains(t.componentLabels(), key)
+	})
+	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool {
+		return key == convert.CAHashAnnotation || strings.HasPrefix(key, manifest.OLMv0AlongsidePrefix)
+	})
+}
+
+// componentLabels are read rather than derived, since OLMv0 shortens long ones.
+func (t *takeover) componentLabels() (keys []string) {
+	for _, key := range slices.Sorted(maps.Keys(t.backup.Subscription.Labels)) {
+		if strings.HasPrefix(key, manifest.OLMv0ComponentPrefix) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// removeOperator deletes OLMv0's Operator object, which comes back for as long as anything has its label.
+// The CRDs that the operator only requires have it too.
+func (t *takeover) removeOperator(ctx context.Context) error {
+	for _, label := range t.componentLabels() {
+		crds, err := t.listMetadata(ctx, manifest.CRD.WithVersion("v1"), "", label)
+		if err != nil {
+			return err
+		}
+		refs := slices.Clone(t.backup.InstallPlans)
+		for _, crd := range crds {
+			refs = append(refs, crd.ref())
+		}
+		for _, ref := range refs {
+			if _, err := t.editMetadata(ctx, ref, func(meta *metav1.ObjectMeta) { delete(meta.Labels, label) }); err != nil {
+				return err
+			}
+		}
+		operator, err := t.readMetadata(ctx, refTo(operatorKind, Key{Name: strings.TrimPrefix(label, manifest.OLMv0ComponentPrefix)}))
+		if err != nil {
+			return err
+		}
+		if operator == nil {
+			continue
+		}
+		if err := pause(ctx, t.Settle); err != nil {
+			return err
+		}
+		if err := t.remove(ctx, operator, metav1.DeletePropagationBackground); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finish lifts the pin, unless the admin has set another one meanwhile.
+func (t *takeover) finish(ctx context.Context) error {
+	ext, err := t.extension(ctx, t.backup)
+	if err != nil {
+		return err
+	}
+	if !t.backup.StaysPinned && ext != nil && ext.Spec.Source.Catalog != nil && ext.Spec.Source.Catalog.Version == t.backup.pin() {
+		t.reportf("lifting the pin, since approval was Automatic")
+		if err := t.Client.MergePatch(ctx, t.backup.extensionRef(), tree{"spec": tree{"source": tree{"catalog": tree{"version": nil}}}}); err != nil {
+			return err
+		}
+		// So that the extension is not left with a status of its former spec.
+		err := await(ctx, func() (string, error) {
+			ext, err := t.extension(ctx, t.backup)
+			if ext == nil || ext.Status.ObservedGeneration == ext.Generation {
+				return "", err
+			}
+			return "the controller to look at the ClusterExtension " + ext.Name, nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	t.backup.Stage = moved
+	return t.save(ctx, t.backup)
+}
