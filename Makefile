@@ -14,8 +14,8 @@ ARCH           ?= amd64,arm64
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-build: ## Build bin/olmx, bin/olmx-controller and bin/sandbox.
-	go build -o bin/ ./cmd/... ./hack/sandbox
+build: ## Build bin/olmx, bin/olmx-controller, bin/sandbox and bin/sample-operator.
+	go build -o bin/ ./cmd/... ./hack/sandbox ./hack/sample-operator
 
 demo: build ## Install, configure and upgrade a sample operator on the sandbox.
 	@hack/demo/demo.sh

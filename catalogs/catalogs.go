@@ -1,5 +1,5 @@
 // Package catalogs holds the project's sample bundles, which the demo, the docs and the tests use.
-// Their images do not exist: they run only in the sandbox.
+// Their images are hack/sample-operator, which the sandbox's real node serves under their names.
 package catalogs
 
 import (

@@ -3,10 +3,8 @@
 package main
 
 import (
-	"bytes"
+	"compress/gzip"
 	"context"
-	"encoding/pem"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,17 +16,14 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/spf13/pflag"
-	roots "golang.org/x/crypto/x509roots/fallback/bundle"
 
+	"olmx.dev/olmx/hack/image/static"
 	"olmx.dev/olmx/internal/content/image"
 )
 
 const (
 	binaryPath = "olmx-controller"
-	rootsPath  = "etc/ssl/certs/ca-certificates.crt"
-	// A number, since the kubelet can check runAsNonRoot only against one.
-	user      = "65532:65532"
-	layoutDir = "dist/image"
+	layoutDir  = "dist/image"
 )
 
 func main() {
@@ -93,15 +88,7 @@ func assemble(architectures []string, binaryFor func(architecture string) ([]byt
 		if err != nil {
 			return nil, err
 		}
-		layer := image.NewLayer()
-		if err := errors.Join(layer.AddFile(rootsPath, 0o644, trustedRoots()), layer.AddFile(binaryPath, 0o755, binary)); err != nil {
-			return nil, err
-		}
-		built, err := layer.Image(architecture, ociv1.Config{
-			Entrypoint: []string{"/" + binaryPath},
-			User:       user,
-			Labels:     map[string]string{"org.opencontainers.image.title": "olmx-controller"},
-		})
+		built, err := static.Program{Name: binaryPath, Architecture: architecture, Binary: binary}.Image(gzip.DefaultCompression)
 		if err != nil {
 			return nil, err
 		}
@@ -109,15 +96,4 @@ func assemble(architectures []string, binaryFor func(architecture string) ([]byt
 		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: built, Descriptor: ociv1.Descriptor{Platform: platform}})
 	}
 	return index, nil
-}
-
-// trustedRoots returns Mozilla's roots as go.mod pins them, less those it trusts only in part, which PEM cannot say.
-func trustedRoots() []byte {
-	var all bytes.Buffer
-	for root := range roots.Roots() {
-		if root.Constraint == nil {
-			all.Write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate}))
-		}
-	}
-	return all.Bytes()
 }

@@ -23,6 +23,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/catalogs"
+	"olmx.dev/olmx/hack/image/static"
 	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/test/sandbox"
 )
@@ -86,7 +87,7 @@ func TestTheImagesBinaryInstallsAnOperator(t *testing.T) {
 	assert.Equal(t, "65532:65532", config.Config.User)
 	assert.Equal(t, []string{"/" + binaryPath}, config.Config.Entrypoint)
 	unpack(t, pulled, root)
-	trusted, err := os.ReadFile(filepath.Join(root, rootsPath))
+	trusted, err := os.ReadFile(filepath.Join(root, static.RootsPath))
 	require.NoError(t, err)
 	assert.True(t, x509.NewCertPool().AppendCertsFromPEM(trusted))
 

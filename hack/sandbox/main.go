@@ -1,4 +1,5 @@
 // Command sandbox runs a Kubernetes control plane, a registry and the olmx controller on loopback, until interrupted.
+// With --node, containers run too.
 package main
 
 import (
@@ -21,13 +22,17 @@ func main() {
 	var opts sandbox.Options
 	flag.StringVar(&opts.Dir, "dir", "", "where to write kubeconfig, kubectl, registry, controller.pid and the logs (default: a temporary directory)")
 	flag.BoolVar(&opts.NoController, "no-controller", false, "leave olmx out")
-	flag.StringVar(&opts.ControllerBinary, "controller", defaultController(), "the controller to run")
+	flag.BoolVar(&opts.Node, "node", false, "run a real node, with olmx in pods and the sample catalog loaded")
+	flag.StringVar(&opts.ControllerBinary, "controller", "", "the controller to run (default: $OLMX_CONTROLLER, or the one beside this program)")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "Usage: sandbox [flags] [-- flags for the controller]")
 		flag.PrintDefaults()
 	}
 	flag.Parse()
 	opts.ControllerArgs = flag.Args()
+	if self, err := os.Executable(); err == nil {
+		opts.BinDir = filepath.Dir(self)
+	}
 	klog.SetLogger(logr.Discard())
 	log.SetLogger(logr.Discard())
 
@@ -45,29 +50,16 @@ func run(opts sandbox.Options) error {
 		return err
 	}
 	defer s.Stop()
-	if !opts.NoController {
+	if !opts.NoController && !opts.Node {
 		if err := s.RouteAdmission(ctx); err != nil {
 			fmt.Fprintln(os.Stderr, "sandbox: the admission webhook is down:", err) // macOS has only 127.0.0.1.
 		}
 	}
 	fmt.Fprintf(os.Stderr, "export KUBECONFIG=%s\nexport REGISTRY=%s\nexport PATH=\"$PATH:%s\"\n", s.Kubeconfig, s.Registry, filepath.Dir(s.Kubectl))
+	if opts.Node {
+		fmt.Fprintf(os.Stderr, "export OLMX_IMAGE=%s\n", s.ControllerImage)
+	}
 	fmt.Println("ready")
 	<-ctx.Done()
 	return nil
-}
-
-// defaultController is $OLMX_CONTROLLER, or else the one that "make build" put beside this program.
-func defaultController() string {
-	if binary := os.Getenv("OLMX_CONTROLLER"); binary != "" {
-		return binary
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return ""
-	}
-	binary := filepath.Join(filepath.Dir(self), "olmx-controller")
-	if _, err := os.Stat(binary); err != nil {
-		return ""
-	}
-	return binary
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/rogpeppe/go-internal/lockedfile"
@@ -23,11 +24,10 @@ func findAssets(ctx context.Context) (string, error) {
 	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" {
 		return filepath.Abs(dir)
 	}
-	cache, err := os.UserCacheDir()
+	prefix, err := cachePath("kubernetes-" + kubernetesVersion)
 	if err != nil {
-		return "", fmt.Errorf("set KUBEBUILDER_ASSETS, since there is nowhere to install Kubernetes: %w", err)
+		return "", fmt.Errorf("set KUBEBUILDER_ASSETS: %w", err)
 	}
-	prefix := filepath.Join(cache, "olmx", "kubernetes-"+kubernetesVersion)
 	unlock, err := lock(prefix + ".lock")
 	if err != nil {
 		return "", err
@@ -50,7 +50,85 @@ func findAssets(ctx context.Context) (string, error) {
 	return dir, os.WriteFile(marker, []byte(dir), 0o644)
 }
 
-func installWithConda(ctx context.Context, prefix string) (string, error) {
+func cachePath(name string) (string, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("there is nowhere to install Kubernetes: %w", err)
+	}
+	return filepath.Join(cache, "olmx", name), nil
+}
+
+// nodePackages are Debian's: what conda-forge lacks of a node, and the libraries of iptables.
+var nodePackages = []string{
+	"busybox-static", "catatonit", "containerd", "containernetworking-plugins", "runc",
+	"iptables", "libip4tc2", "libip6tc2", "libmnl0", "libnetfilter-conntrack3", "libnfnetlink0", "libnftnl11", "libxtables12",
+}
+
+// installNodePrograms fills the directories "conda" and "debian" of prefix, on first use.
+func installNodePrograms(ctx context.Context, prefix string) error {
+	unlock, err := lock(prefix + ".lock")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	marker := filepath.Join(prefix, "installed")
+	if exists(marker) {
+		return nil
+	}
+	if _, err := exec.LookPath("apt-get"); err != nil {
+		return fmt.Errorf("%w: containerd comes from Debian's packages: %w", ErrNoNode, err)
+	}
+	fmt.Fprintf(os.Stderr, "installing the node's programs into %s\n", prefix)
+	if err := unpackDebianPackages(ctx, filepath.Join(prefix, "debian")); err != nil {
+		return err
+	}
+	if _, err := installWithConda(ctx, filepath.Join(prefix, "conda"), "kubernetes-node="+kubernetesVersion, "coredns"); err != nil {
+		return err
+	}
+	return os.WriteFile(marker, nil, 0o644)
+}
+
+// aptConfig gives apt package lists of its own, in the directory %[1]s, and none of the machine's hooks.
+const aptConfig = `Dir::State::Lists "%[1]s"; Dir::Cache "%[1]s/cache"; APT::Sandbox::User "root";
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+`
+
+// unpackDebianPackages installs nothing, and needs no root.
+func unpackDebianPackages(ctx context.Context, dir string) error {
+	downloads, err := os.MkdirTemp("", "olmx-packages-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(downloads)
+	lists, config := filepath.Join(downloads, "lists"), filepath.Join(downloads, "apt.conf")
+	if err := errors.Join(os.MkdirAll(filepath.Join(lists, "partial"), 0o755), os.WriteFile(config, fmt.Appendf(nil, aptConfig, lists), 0o644)); err != nil {
+		return err
+	}
+	apt := func(args ...string) error {
+		cmd := exec.CommandContext(ctx, "apt-get", append([]string{"--config-file", config}, args...)...)
+		cmd.Dir = downloads
+		_, err := output(cmd)
+		return err
+	}
+	updateErr := apt("update") // One source that fails need not matter.
+	if err := apt(append([]string{"download"}, nodePackages...)...); err != nil {
+		return errors.Join(updateErr, err)
+	}
+	packages, err := filepath.Glob(filepath.Join(downloads, "*.deb"))
+	if err != nil {
+		return err
+	}
+	for _, file := range packages {
+		if _, err := output(exec.CommandContext(ctx, "dpkg-deb", "--extract", file, dir)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func installWithConda(ctx context.Context, prefix string, more ...string) (string, error) {
 	for _, tool := range []string{"micromamba", "mamba", "conda"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			continue
@@ -58,8 +136,11 @@ func installWithConda(ctx context.Context, prefix string) (string, error) {
 		if err := os.RemoveAll(prefix); err != nil {
 			return "", err
 		}
-		_, err := output(exec.CommandContext(ctx, tool, "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", "kubernetes-server="+kubernetesVersion, "kubernetes-client", "etcd"))
+		args := []string{
+			"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
+			"kubernetes-server=" + kubernetesVersion, "kubernetes-client", "etcd",
+		}
+		_, err := output(exec.CommandContext(ctx, tool, append(args, more...)...))
 		return filepath.Join(prefix, "bin"), err
 	}
 	return "", errors.New("none of micromamba, mamba and conda is installed")
@@ -77,6 +158,10 @@ func installWithEnvtest(ctx context.Context, prefix string) (string, error) {
 // Build compiles a command of cmd or hack, such as "olmx", into the project's bin directory, and returns the binary's path.
 // The working directory must be inside the project.
 func Build(ctx context.Context, command string) (string, error) {
+	return buildFor(ctx, command, runtime.GOOS, runtime.GOARCH)
+}
+
+func buildFor(ctx context.Context, command, goos, architecture string) (string, error) {
 	goMod, err := output(exec.CommandContext(ctx, "go", "env", "GOMOD"))
 	if err != nil {
 		return "", err
@@ -86,6 +171,9 @@ func Build(ctx context.Context, command string) (string, error) {
 	}
 	root := filepath.Dir(goMod)
 	binary := filepath.Join(root, "bin", command)
+	if goos != runtime.GOOS || architecture != runtime.GOARCH {
+		binary = filepath.Join(root, "bin", goos+"-"+architecture, command)
+	}
 	unlock, err := lock(filepath.Join(root, "bin", "."+command+".lock"))
 	if err != nil {
 		return "", err
@@ -96,7 +184,7 @@ func Build(ctx context.Context, command string) (string, error) {
 		source = "./hack/" + command
 	}
 	build := exec.CommandContext(ctx, "go", "-C", root, "build", "-o", binary, source)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0") // An image has no libc.
+	build.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+architecture, "CGO_ENABLED=0") // An image has no libc.
 	_, err = output(build)
 	return binary, err
 }

@@ -42,12 +42,11 @@ func (w Write) String() string {
 }
 
 func (s *Sandbox) auditFlags() ([]string, error) {
-	policy := s.path(stateDir, auditPolicyFile)
 	return []string{
-		"--audit-policy-file=" + policy,
-		"--audit-log-path=" + s.path(stateDir, auditLogFile),
+		"--audit-policy-file=" + s.state(auditPolicyFile),
+		"--audit-log-path=" + s.state(auditLogFile),
 		"--audit-log-maxsize=10000", // Megabytes: a rotation would lose writes.
-	}, os.WriteFile(policy, []byte(auditPolicy), 0o600)
+	}, os.WriteFile(s.path(stateDir, auditPolicyFile), []byte(auditPolicy), 0o644)
 }
 
 // Writes lists the write requests of a user, such as ControllerUser, since the sandbox started. A later call returns a

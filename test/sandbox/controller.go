@@ -1,12 +1,12 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -49,11 +49,9 @@ type Controller struct {
 // AddController starts one more replica of the controller, and returns once it is ready. It need not be the leader.
 // With Options.NoController, call InstallOLMX first.
 func (s *Sandbox) AddController(ctx context.Context) (_ *Controller, err error) {
-	binary := cmp.Or(s.opts.ControllerBinary, os.Getenv("OLMX_CONTROLLER"))
-	if binary == "" {
-		if binary, err = Build(ctx, "olmx-controller"); err != nil {
-			return nil, err
-		}
+	binary, err := s.program(ctx, "olmx-controller", runtime.GOOS, runtime.GOARCH)
+	if err != nil {
+		return nil, err
 	}
 	c := &Controller{sandbox: s}
 	name := "controller"

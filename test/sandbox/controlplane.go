@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,13 +39,41 @@ var kubeControllers = []string{
 	"serviceaccount-token", "statefulset",
 }
 
+// run starts a program of the cluster, which logs to NAME.log and ends with the sandbox.
+func (s *Sandbox) run(name string, args ...string) (*process, error) {
+	if s.namespaces != nil {
+		return startCommand(s.path(name+".log"), s.inside(append([]string{name}, args...)...))
+	}
+	p, err := startProcess(s.path(name+".log"), append([]string{filepath.Join(s.assets, name)}, args...)...)
+	if err == nil {
+		s.onStop(p.kill)
+	}
+	return p, err
+}
+
+// state returns the path of a state file, as the cluster's programs see it.
+func (s *Sandbox) state(file string) string {
+	if s.namespaces != nil {
+		return filepath.Join(nodeState, file)
+	}
+	return s.path(stateDir, file)
+}
+
 func (s *Sandbox) startAPIServer(ctx context.Context) error {
 	var etcdClients, etcdPeers, address string
 	if err := freeAddresses(&etcdClients, &etcdPeers, &address); err != nil {
 		return err
 	}
-	etcd, err := startProcess(s.path("etcd.log"), filepath.Join(s.assets, "etcd"),
-		"--data-dir="+s.path(stateDir, "etcd"),
+	if err := s.writeCredentials("https://" + address); err != nil {
+		return err
+	}
+	if s.namespaces != nil {
+		if err := errors.Join(s.namespaces.Chown(s.path(stateDir)), s.publish(etcdClients), s.publish(address)); err != nil {
+			return err
+		}
+	}
+	etcd, err := s.run("etcd",
+		"--data-dir="+s.state("etcd"),
 		"--listen-client-urls=http://"+etcdClients,
 		"--advertise-client-urls=http://"+etcdClients,
 		"--listen-peer-urls=http://"+etcdPeers,
@@ -53,10 +82,6 @@ func (s *Sandbox) startAPIServer(ctx context.Context) error {
 		"--election-timeout=100",
 	)
 	if err != nil {
-		return err
-	}
-	s.onStop(etcd.kill)
-	if err := s.writeCredentials("https://" + address); err != nil {
 		return err
 	}
 	if err := s.connect(); err != nil {
@@ -68,39 +93,38 @@ func (s *Sandbox) startAPIServer(ctx context.Context) error {
 		return err
 	}
 
-	_, port, _ := net.SplitHostPort(address)
-	command := []string{
-		filepath.Join(s.assets, "kube-apiserver"),
+	flags := []string{
 		"--etcd-servers=http://" + etcdClients,
-		"--secure-port=" + port,
-		// Cluster IPs on loopback keep webhook calls on this machine, where a test can answer them.
-		"--service-cluster-ip-range=127.100.0.0/16",
-		"--bind-address=127.0.0.1",
-		"--advertise-address=127.0.0.1",
-		"--endpoint-reconciler-type=none",
-		"--tls-cert-file=" + s.path(stateDir, servingCertFile),
-		"--tls-private-key-file=" + s.path(stateDir, servingKeyFile),
-		"--token-auth-file=" + s.path(stateDir, tokensFile),
+		"--secure-port=" + strconv.Itoa(portOf(address)),
+		"--tls-cert-file=" + s.state(servingCertFile),
+		"--tls-private-key-file=" + s.state(servingKeyFile),
+		"--token-auth-file=" + s.state(tokensFile),
 		"--authorization-mode=RBAC",
 		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file=" + s.path(stateDir, accountKeyFile),
-		"--service-account-signing-key-file=" + s.path(stateDir, accountKeyFile),
+		"--service-account-key-file=" + s.state(accountKeyFile),
+		"--service-account-signing-key-file=" + s.state(accountKeyFile),
 		"--allow-privileged",
-		"--disable-admission-plugins=" + s.disabledAdmission(),
+	}
+	if s.namespaces != nil {
+		flags = append(flags, s.realAPIServerFlags()...)
+	} else {
+		flags = append(flags,
+			// Cluster IPs on loopback keep webhook calls on this machine, where a test can answer them.
+			"--service-cluster-ip-range=127.100.0.0/16",
+			"--bind-address=127.0.0.1",
+			"--advertise-address=127.0.0.1",
+			"--endpoint-reconciler-type=none",
+			"--disable-admission-plugins="+s.disabledAdmission(),
+		)
 	}
 	if s.opts.Audit {
-		flags, err := s.auditFlags()
+		audit, err := s.auditFlags()
 		if err != nil {
 			return err
 		}
-		command = append(command, flags...)
+		flags = append(flags, audit...)
 	}
-	s.onStop(func() {
-		if s.apiServer != nil {
-			s.apiServer.kill()
-		}
-	})
-	return s.runAPIServer(ctx, command)
+	return s.runAPIServer(ctx, flags)
 }
 
 // disabledAdmission names the plugins that wait for a controller that the sandbox does not run.
@@ -111,8 +135,8 @@ func (s *Sandbox) disabledAdmission() string {
 	return "TaintNodesByCondition"
 }
 
-func (s *Sandbox) runAPIServer(ctx context.Context, command []string) (err error) {
-	if s.apiServer, err = startProcess(s.path("kube-apiserver.log"), command...); err != nil {
+func (s *Sandbox) runAPIServer(ctx context.Context, flags []string) (err error) {
+	if s.apiServer, err = s.run("kube-apiserver", flags...); err != nil {
 		return err
 	}
 	return s.apiServer.waitUntil(ctx, func(ctx context.Context) error {
@@ -126,12 +150,16 @@ func (s *Sandbox) runAPIServer(ctx context.Context, command []string) (err error
 
 // RestartAPIServer kills the API server, and returns once a new one is ready at the same address.
 func (s *Sandbox) RestartAPIServer(ctx context.Context) error {
+	if s.namespaces != nil {
+		return errors.New("the API server of a real node cannot be restarted")
+	}
 	s.apiServer.kill()
-	return s.runAPIServer(ctx, s.apiServer.cmd.Args)
+	return s.runAPIServer(ctx, s.apiServer.cmd.Args[1:])
 }
 
 func (s *Sandbox) writeCredentials(server string) error {
-	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, []string{"localhost"})
+	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP(apiServiceIP)},
+		[]string{"localhost", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"})
 	if err != nil {
 		return err
 	}
@@ -173,26 +201,26 @@ func (s *Sandbox) configWithToken(token string) *rest.Config {
 }
 
 func (s *Sandbox) startControllerManager() (err error) {
-	binary := filepath.Join(s.assets, "kube-controller-manager")
-	if !exists(binary) {
+	if !exists(filepath.Join(s.assets, "kube-controller-manager")) {
 		return fmt.Errorf("%s has no kube-controller-manager, so no Deployment would get pods: install micromamba and "+
 			"remove that directory, or set KUBEBUILDER_ASSETS to one that has it", s.assets)
 	}
-	s.controllerManager, err = startProcess(s.path("kube-controller-manager.log"), binary,
-		"--kubeconfig="+s.path(stateDir, managerKubeconfig),
-		"--controllers="+strings.Join(kubeControllers, ","),
-		"--service-account-private-key-file="+s.path(stateDir, accountKeyFile),
-		"--root-ca-file="+s.path(stateDir, servingCertFile),
+	controllers := strings.Join(kubeControllers, ",")
+	if s.namespaces != nil {
+		controllers = "*"
+	}
+	s.controllerManager, err = s.run("kube-controller-manager",
+		"--kubeconfig="+s.state(managerKubeconfig),
+		"--controllers="+controllers,
+		"--service-account-private-key-file="+s.state(accountKeyFile),
+		"--root-ca-file="+s.state(servingCertFile),
+		"--flex-volume-plugin-dir="+s.state("volume-plugins"),
 		"--leader-elect=false",
 		"--secure-port=0",
 		"--kube-api-qps=1000",
 		"--kube-api-burst=2000",
 	)
-	if err != nil {
-		return err
-	}
-	s.onStop(s.controllerManager.kill)
-	return nil
+	return err
 }
 
 func (s *Sandbox) waitForControllerManager(ctx context.Context) error {

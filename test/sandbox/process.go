@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,13 +31,19 @@ type process struct {
 }
 
 func startProcess(log string, command ...string) (*process, error) {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.SysProcAttr = childAttributes()
+	return startCommand(log, cmd)
+}
+
+func startCommand(log string, cmd *exec.Cmd) (*process, error) {
 	out, err := os.OpenFile(log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
 	if err != nil {
 		return nil, err
 	}
 	defer out.Close()
-	p := &process{cmd: exec.Command(command[0], command[1:]...), log: log, exited: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = out, out, childAttributes()
+	p := &process{cmd: cmd, log: log, exited: make(chan struct{})}
+	p.cmd.Stdout, p.cmd.Stderr = out, out
 
 	started := make(chan error)
 	go func() {
@@ -82,7 +89,7 @@ func (p *process) waitUntil(ctx context.Context, check func(context.Context) err
 		}
 	}()
 	if err := poll(ctx, check); err != nil {
-		return fmt.Errorf("%s did not get ready: %w; its log ends with:\n%s", filepath.Base(p.cmd.Path), err, tail(p.log))
+		return fmt.Errorf("%s did not get ready: %w; its log ends with:\n%s", strings.TrimSuffix(filepath.Base(p.log), ".log"), err, tail(p.log))
 	}
 	return nil
 }
@@ -112,6 +119,8 @@ func tail(log string) string {
 	lines := strings.Split(strings.TrimSpace(string(data)), "\n")
 	return strings.Join(lines[max(0, len(lines)-30):], "\n")
 }
+
+func portOf(address string) int { return int(netip.MustParseAddrPort(address).Port()) }
 
 var handedOut sync.Map
 

@@ -21,9 +21,6 @@ type registry struct {
 }
 
 func (s *Sandbox) startRegistry() error {
-	if err := freeAddresses(&s.Registry); err != nil {
-		return err
-	}
 	s.registry = &registry{handler: ociregistry.New(ociregistry.Logger(log.New(io.Discard, "", 0)))}
 	s.onStop(s.StopRegistry)
 	if err := s.StartRegistry(); err != nil {
@@ -47,6 +44,14 @@ func (s *Sandbox) StartRegistry() error {
 	server := &http.Server{Handler: r.handler, ReadHeaderTimeout: time.Minute}
 	r.server = server
 	go func() { _ = server.Serve(listener) }() // It returns when the server is closed.
+	if s.namespaces == nil {
+		return nil
+	}
+	inside, err := s.namespaces.Listen(portOf(s.Registry))
+	if err != nil {
+		return err
+	}
+	go func() { _ = server.Serve(inside) }()
 	return nil
 }
 

@@ -1,6 +1,7 @@
 // Package sandbox runs a real Kubernetes control plane, an OCI registry and the olmx controller on loopback.
 //
-// No container runs. Three Nodes are registered, and every pod is marked ready, except one with an image tagged "broken".
+// By default no container runs: three Nodes are registered, and every pod is marked ready, except one with an image
+// tagged "broken". With Options.Node there is a real one, on which olmx runs in pods.
 package sandbox
 
 import (
@@ -9,10 +10,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	goruntime "runtime"
 	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -25,12 +28,22 @@ import (
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/install"
+	"olmx.dev/olmx/test/sandbox/rootless"
 )
 
 // Options choose what a sandbox runs.
 type Options struct {
 	// Dir holds the sandbox's files and logs. When empty, a temporary directory is used, and removed by Stop.
 	Dir string
+	// Node runs a kubelet, containerd, the scheduler, kube-proxy and DNS, in namespaces with no route out. "olmx install"
+	// puts olmx there, and the ClusterCatalog "samples" is loaded. Where that cannot be, the error matches ErrNoNode.
+	Node bool
+	// Kubeconfig names a cluster to install olmx on, in place of starting one. Its nodes pull from Registry.
+	Kubeconfig, Registry string
+	// InstallFlags are further flags for "olmx install", with Node or Kubeconfig.
+	InstallFlags []string
+	// BinDir holds the project's programs. One that it lacks is built from the source.
+	BinDir string
 	// NoController leaves olmx out: its CRDs and RBAC too.
 	NoController bool
 	// APIServerOnly leaves out kube-controller-manager, the Nodes and the pod simulator.
@@ -61,11 +74,14 @@ type Sandbox struct {
 	Registry string
 	// Kubectl is the path of kubectl.
 	Kubectl string
-	// Controller is the first replica, or nil while there is none.
+	// Controller is the first replica, or nil while there is none, or olmx runs in pods.
 	Controller *Controller
+	// ControllerImage and SampleImage are olmx and hack/sample-operator in the registry, where containers run.
+	ControllerImage, SampleImage string
 
 	opts              Options
 	assets            string
+	namespaces        *rootless.Namespaces // nil without a real node
 	registry          *registry
 	apiServer         *process
 	controllerManager *process
@@ -91,7 +107,18 @@ func (s *Sandbox) start(ctx context.Context) (err error) {
 	if err := s.prepareDir(); err != nil {
 		return err
 	}
-	if s.assets, err = findAssets(ctx); err != nil {
+	if s.opts.Kubeconfig != "" {
+		return s.attach(ctx)
+	}
+	if err := freeAddresses(&s.Registry); err != nil {
+		return err
+	}
+	if s.opts.Node {
+		err = s.enterNamespaces(ctx)
+	} else {
+		s.assets, err = findAssets(ctx)
+	}
+	if err != nil {
 		return err
 	}
 	s.Kubectl = s.path("kubectl")
@@ -108,6 +135,30 @@ func (s *Sandbox) start(ctx context.Context) (err error) {
 	if err := s.apply(ctx, s.opts.CRDs); err != nil {
 		return err
 	}
+	if s.opts.Node {
+		return s.startWithRealNode(ctx)
+	}
+	return s.startWithSimulatedNodes(ctx)
+}
+
+func (s *Sandbox) startWithRealNode(ctx context.Context) error {
+	if err := s.startControllerManager(); err != nil {
+		return err
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.pushImages(groupCtx, goruntime.GOARCH) })
+	group.Go(func() error { return s.startRealNode(groupCtx) })
+	group.Go(func() error { return s.waitForControllerManager(groupCtx) })
+	if err := group.Wait(); err != nil || s.opts.NoController {
+		return err
+	}
+	if err := s.olmx(ctx, s.InstallArgs()...); err != nil {
+		return err
+	}
+	return s.loadSamples(ctx)
+}
+
+func (s *Sandbox) startWithSimulatedNodes(ctx context.Context) error {
 	if !s.opts.APIServerOnly {
 		if err := s.startControllerManager(); err != nil {
 			return err

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -26,34 +27,41 @@ func (s *Sandbox) RouteAdmission(ctx context.Context) error {
 		return fmt.Errorf("route admission: %w", err)
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
-	go func() {
-		for {
-			caller, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go s.forward(ctx, caller)
-		}
-	}()
+	go relay(ctx, listener, s.dialAnyReplica)
 	return nil
 }
 
-func (s *Sandbox) forward(ctx context.Context, caller net.Conn) {
-	defer caller.Close()
-	defer context.AfterFunc(ctx, func() { _ = caller.Close() })()
+func (s *Sandbox) dialAnyReplica() (net.Conn, error) {
 	s.mu.Lock()
 	addresses := slices.Clone(s.webhooks)
 	s.mu.Unlock()
 	for _, i := range rand.Perm(len(addresses)) {
-		replica, err := new(net.Dialer).DialContext(ctx, "tcp", addresses[i])
+		if replica, err := net.Dial("tcp", addresses[i]); err == nil {
+			return replica, nil
+		}
+	}
+	return nil, errors.New("no replica answers")
+}
+
+// relay joins each caller to a server, until the listener closes. The connections close when ctx ends.
+func relay(ctx context.Context, listener net.Listener, dial func() (net.Conn, error)) {
+	for {
+		caller, err := listener.Accept()
 		if err != nil {
-			continue
+			return
 		}
 		go func() {
-			_, _ = io.Copy(replica, caller) // Either side may hang up.
-			_ = replica.Close()
+			defer caller.Close()
+			defer context.AfterFunc(ctx, func() { _ = caller.Close() })()
+			server, err := dial()
+			if err != nil {
+				return
+			}
+			go func() {
+				_, _ = io.Copy(server, caller) // Either side may hang up.
+				_ = server.Close()
+			}()
+			_, _ = io.Copy(caller, server)
 		}()
-		_, _ = io.Copy(caller, replica)
-		return
 	}
 }
