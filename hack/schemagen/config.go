@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
-	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/schema"
 )
 
@@ -55,12 +55,12 @@ func configSchema(models map[string]*spec.Schema) (*schema.Node, error) {
 func (c *converter) subscriptionFields() (all, container properties, err error) {
 	all, container = properties{}, properties{}
 	homes := []reflect.Type{reflect.TypeFor[corev1.Container](), reflect.TypeFor[corev1.PodSpec](), reflect.TypeFor[metav1.ObjectMeta]()}
-	for name, field := range shape.Fields(reflect.TypeFor[v1alpha1.SubscriptionConfig]()) {
+	for name, field := range yamlfile.JSONFields(reflect.TypeFor[v1alpha1.SubscriptionConfig]()) {
 		if name == excluded {
 			continue
 		}
 		for i, home := range homes {
-			if twin, ok := shape.Fields(home)[name]; ok && pointee(twin.Type) == pointee(field.Type) {
+			if twin, ok := yamlfile.JSONFields(home)[name]; ok && pointee(twin.Type) == pointee(field.Type) {
 				model := c.models[modelName(home)].Properties[name]
 				all[name] = c.convert(field.Type, &model)
 				if i == 0 {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/kube-openapi/pkg/util"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
-	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/schema"
 )
 
@@ -44,16 +44,16 @@ func (c *converter) ref(t reflect.Type) *schema.Node {
 }
 
 func (c *converter) define(t reflect.Type, model *spec.Schema) *schema.Node {
-	switch shape.Of(t).Kind {
-	case shape.Quantity:
-		return &schema.Node{Type: nullable("string", "number"), Pattern: shape.QuantityPattern.String()}
-	case shape.IntOrString:
+	switch yamlfile.SchemaOf(t).Kind {
+	case yamlfile.QuantityKind:
+		return &schema.Node{Type: nullable("string", "number"), Pattern: yamlfile.QuantityPattern.String()}
+	case yamlfile.IntOrStringKind:
 		return int32Node("string")
-	case shape.Any:
+	case yamlfile.AnyKind:
 		return &schema.Node{Type: nullable(model.Type...)}
 	}
 	node := object(map[string]*schema.Node{}, model.Required...)
-	for name, field := range shape.Fields(t) {
+	for name, field := range yamlfile.JSONFields(t) {
 		property := model.Properties[name]
 		node.Properties[name] = c.convert(field.Type, &property)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"strings"
@@ -42,16 +43,15 @@ func (f *catalogFlags) load(cmd *cobra.Command) (sources []catalog.Source, err e
 		}
 	}
 	for i, name := range f.names {
-		fsys, release, err := openContent(cmd, name, (*image.Client).PullCatalog)
+		source := catalog.Source{Name: name, Priority: int32(-i)}
+		err := withContent(cmd, name, (*image.Client).PullCatalog, func(fsys fs.FS) (err error) {
+			source.Index, err = catalog.Load(cmd.Context(), fsys, nil)
+			return err
+		})
 		if err != nil {
 			return nil, err
 		}
-		index, err := catalog.Load(cmd.Context(), fsys, nil)
-		release()
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
-		}
-		sources = append(sources, catalog.Source{Name: name, Priority: int32(-i), Index: index})
+		sources = append(sources, source)
 	}
 	for _, source := range sources {
 		if source.Err != nil {

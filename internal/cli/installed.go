@@ -10,7 +10,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/format/suggest"
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/install"
 	"olmx.dev/olmx/internal/rollout"
 )
@@ -61,7 +61,7 @@ func getExtension(ctx context.Context, client *kube.Client, name string) (*v1.Cl
 	if err != nil {
 		return nil, err
 	}
-	return nil, refuse(fmt.Errorf("there is no ClusterExtension %q%s", name, suggest.Hint(name, namesOf(all))))
+	return nil, refuse(fmt.Errorf("there is no ClusterExtension %q%s", name, message.Hint(name, namesOf(all))))
 }
 
 func listExtensions(ctx context.Context, client *kube.Client) (all []*v1.ClusterExtension, _ error) {

@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -100,8 +104,8 @@ func (m *migration) check(args []string) ([]*olmv0.Plan, error) {
 	return plans, err
 }
 
-// carryOut does the plans that are ready. One that fails holds back only those that must follow it.
-func (m *migration) carryOut(plans []*olmv0.Plan, do func(context.Context, *olmv0.Plan) error, done func(*olmv0.Plan) string) error {
+// execute does the plans that are ready. One that fails holds back only those that must follow it.
+func (m *migration) execute(plans []*olmv0.Plan, do func(context.Context, *olmv0.Plan) error, done func(*olmv0.Plan) string) error {
 	for _, plan := range plans {
 		if !plan.Ready {
 			continue
@@ -125,11 +129,11 @@ func (m *migration) carryOut(plans []*olmv0.Plan, do func(context.Context, *olmv
 			break
 		}
 	}
-	return outcomeOf(plans)
+	return exitError(plans)
 }
 
-// outcomeOf turns plans into an exit code.
-func outcomeOf(plans []*olmv0.Plan) error {
+// exitError turns plans into an exit code.
+func exitError(plans []*olmv0.Plan) error {
 	var failed []string
 	for _, plan := range plans {
 		if plan.Err != nil {
@@ -143,4 +147,197 @@ func outcomeOf(plans []*olmv0.Plan) error {
 		return errReported
 	}
 	return nil
+}
+
+func newMigrateCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "check" + subscriptionsUsage,
+		Short:   "Say which operators can move, and what would change",
+		Long:    "Say which operators can move, and what would change. This writes nothing, and exits with 1 if one cannot.",
+		Example: "  olmx migrate check --all\n  olmx migrate check storage/etcd -o json",
+	}
+	m := newMigration(cmd)
+	m.addCheckFlags()
+	output := outputFlag(cmd, "text", "json")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		plans, err := m.check(args)
+		if err != nil {
+			return err
+		}
+		if *output == "json" {
+			err = printJSON(cmd.OutOrStdout(), append([]*olmv0.Plan{}, plans...))
+		} else {
+			printPlans(cmd.OutOrStdout(), plans)
+		}
+		return cmp.Or(err, exitError(plans))
+	}
+	return cmd
+}
+
+func newMigrateApplyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply" + subscriptionsUsage,
+		Short: "Take running operators over from OLMv0, without a restart",
+		Long: `Take running operators over from OLMv0, without a restart.
+
+Those that "olmx migrate check" refuses are left untouched, and the others go on.
+After an interruption, run it again, or run "olmx migrate rollback".`,
+		Example: "  olmx migrate apply storage/etcd\n  olmx migrate apply --all --yes --backup olmv0.json",
+	}
+	m := newMigration(cmd)
+	m.addCheckFlags()
+	m.addWriteFlags()
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask")
+	file := cmd.Flags().String("backup", "", "also add the backups to this `file`; they hold the keys of the operators' webhooks")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		plans, err := m.check(args)
+		if err != nil {
+			return err
+		}
+		printPlans(cmd.ErrOrStderr(), plans)
+		moving := slices.DeleteFunc(slices.Clone(plans), func(plan *olmv0.Plan) bool { return !plan.Ready || plan.Moved })
+		if len(moving) == 0 {
+			return exitError(plans)
+		}
+		if !*yes && !confirm(cmd, fmt.Sprintf("Move %d of %d to olmx?", len(moving), len(plans))) {
+			return refuse(errors.New("nothing was changed; answer yes, or use --yes"))
+		}
+		if *file != "" {
+			m.Copy = func(b *olmv0.Backup) error { return appendBackup(*file, b) }
+		}
+		return m.execute(plans, m.Apply, func(plan *olmv0.Plan) string { return "moved to the ClusterExtension " + plan.Extension.Name })
+	}
+	return cmd
+}
+
+func confirm(cmd *cobra.Command, question string) bool {
+	fmt.Fprint(cmd.ErrOrStderr(), question+" [y/N] ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // No answer is a no.
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case <-cmd.Context().Done():
+		return false
+	case word := <-answer:
+		return word == "y" || word == "yes"
+	}
+}
+
+func newMigrateRollbackCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rollback" + subscriptionsUsage,
+		Short: "Return operators to OLMv0",
+		Long: `Return operators to OLMv0, from the backup that "olmx migrate apply" made, however far that came.
+Every custom resource stays. Changes to the ClusterExtension since the move are lost.`,
+		Example: "  olmx migrate rollback storage/etcd",
+	}
+	m := newMigration(cmd)
+	m.addWriteFlags()
+	file := cmd.Flags().String("backup", "", "a `file` from apply --backup, for backups that the cluster has lost")
+	cmd.Flags().BoolP("yes", "y", false, "has no effect, since rollback does not ask; scripts may pass it as they do to apply")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		names, err := m.connect(args)
+		if err != nil {
+			return err
+		}
+		var fromFile map[olmv0.Key]*olmv0.Backup
+		if *file != "" {
+			if fromFile, err = readBackups(*file); err != nil {
+				return err
+			}
+		}
+		plans, err := m.PlanRollback(cmd.Context(), names, fromFile)
+		if err != nil {
+			return err
+		}
+		if len(plans) == 0 {
+			fmt.Fprintf(cmd.ErrOrStderr(), "the namespace %s has no backup\n", m.Namespace)
+		}
+		printPlans(cmd.ErrOrStderr(), slices.DeleteFunc(slices.Clone(plans), func(plan *olmv0.Plan) bool { return plan.Ready }))
+		return m.execute(plans, m.Rollback, func(*olmv0.Plan) string { return "returned to OLMv0" })
+	}
+	return cmd
+}
+
+// appendBackup keeps what the file has, which may be the only other copy of an earlier run's backups.
+func appendBackup(name string, b *olmv0.Backup) error {
+	if info, err := os.Stat(name); err == nil && info.Size() > 0 {
+		if _, err := readBackups(name); err != nil {
+			return err
+		}
+	}
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(b.Encode(file), file.Sync(), file.Close())
+}
+
+func readBackups(name string) (map[olmv0.Key]*olmv0.Backup, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	backups, err := olmv0.ReadBackups(file)
+	if err != nil {
+		return nil, refuse(fmt.Errorf("%s: %w", name, err))
+	}
+	return backups, nil
+}
+
+func printPlans(w io.Writer, plans []*olmv0.Plan) {
+	for _, plan := range plans {
+		printLine(w, "%s: %s", plan.Subscription, headline(plan))
+		for _, problem := range plan.Problems {
+			printLine(w, "  problem: %s", problem)
+		}
+		for _, note := range plan.Notes {
+			printLine(w, "  note: %s", note)
+		}
+		if plan.Ready {
+			printChanges(w, plan.Changes)
+		}
+	}
+}
+
+func headline(plan *olmv0.Plan) string {
+	switch {
+	case !plan.Ready:
+		return "not ready"
+	case plan.Moved:
+		return "has moved to the ClusterExtension " + plan.Extension.Name
+	case plan.Resumes:
+		return "ready; an interrupted move goes on"
+	}
+	upgrades := "and then follows its channel"
+	if plan.Backup.StaysPinned {
+		upgrades = "and stays pinned"
+	}
+	return fmt.Sprintf("ready; becomes the ClusterExtension %s at %s, %s", plan.Extension.Name, plan.Extension.Spec.Source.Catalog.Version, upgrades)
+}
+
+// printChanges counts what is routine, and names what an admin may want to look at.
+func printChanges(w io.Writer, changes []olmv0.Change) {
+	counts := map[string]map[string]int{}
+	for _, change := range changes {
+		if counts[change.Action] == nil {
+			counts[change.Action] = map[string]int{}
+		}
+		counts[change.Action][change.Kind]++
+	}
+	for _, action := range slices.Sorted(maps.Keys(counts)) {
+		var kinds []string
+		for _, kind := range slices.Sorted(maps.Keys(counts[action])) {
+			kinds = append(kinds, fmt.Sprint(counts[action][kind], " ", kind))
+		}
+		fmt.Fprintf(w, "  %s: %s\n", action, strings.Join(kinds, ", "))
+	}
+	for _, change := range changes {
+		if len(change.Fields) > 0 {
+			printLine(w, "  change: %s gets the bundle's %s", change.Ref, strings.Join(change.Fields, ", "))
+		}
+	}
 }

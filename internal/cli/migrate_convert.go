@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/migrate/convert"
 	"olmx.dev/olmx/internal/migrate/olmv0"
 )
@@ -169,14 +168,7 @@ func (c *conversion) print(converter convert.Converter, inventory *convert.Inven
 			typed = append(typed, sub.Extension())
 		}
 	}
-	objects := make([]manifest.Object, len(typed))
-	for i, one := range typed {
-		var err error
-		if objects[i], err = manifest.From(one); err != nil {
-			return err
-		}
-	}
-	if err := printObjects(c.cmd.OutOrStdout(), format, objects); err != nil || !c.refused {
+	if err := printTyped(c.cmd.OutOrStdout(), format, typed); err != nil || !c.refused {
 		return err
 	}
 	return errReported

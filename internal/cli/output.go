@@ -4,11 +4,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"unicode"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
 // choice is a flag that takes one of a few words.
@@ -61,4 +67,58 @@ func printWarnings(cmd *cobra.Command, warnings ...string) {
 	for _, warning := range warnings {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
 	}
+}
+
+// printable keeps a catalog's text from breaking a table, or steering the terminal.
+func printable(cells ...string) []string {
+	for i, cell := range cells {
+		cells[i] = strings.Join(strings.FieldsFunc(cell, unicode.IsControl), " ")
+	}
+	return cells
+}
+
+// printLine prints what may hold a tenant's text.
+func printLine(w io.Writer, format string, args ...any) {
+	fmt.Fprintln(w, printable(fmt.Sprintf(format, args...))[0])
+}
+
+// printObjects prints a stream of YAML documents, or for "json" one List.
+func printObjects(w io.Writer, format string, objects []manifest.Object) error {
+	if format == "json" {
+		return printJSON(w, struct {
+			APIVersion string            `json:"apiVersion"`
+			Kind       string            `json:"kind"`
+			Items      []manifest.Object `json:"items"`
+		}{"v1", "List", append([]manifest.Object{}, objects...)})
+	}
+	// Writing a CRD as YAML takes as long as reading it did.
+	docs := make([][]byte, len(objects))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, obj := range objects {
+		group.Go(func() (err error) {
+			docs[i], err = yamlfile.FromJSON(obj.JSON())
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for _, doc := range docs {
+		if _, err := w.Write(append([]byte("---\n"), doc...)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// printTyped is printObjects for typed objects.
+func printTyped[T any](w io.Writer, format string, typed []T) (err error) {
+	objects := make([]manifest.Object, len(typed))
+	for i, one := range typed {
+		if objects[i], err = manifest.From(one); err != nil {
+			return err
+		}
+	}
+	return printObjects(w, format, objects)
 }

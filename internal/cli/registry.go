@@ -80,32 +80,40 @@ func pullProgress(cmd *cobra.Command) func(ref string, done, total int64) {
 // pullFunc is (*image.Client).PullBundle or PullCatalog.
 type pullFunc func(*image.Client, context.Context, string) (*image.Content, error)
 
-// openContent opens a BUNDLE or a CATALOG: a directory if there is one of that name, and otherwise an image.
-func openContent(cmd *cobra.Command, arg string, pull pullFunc) (_ fs.FS, release func(), _ error) {
+// withContent calls use with a BUNDLE or a CATALOG: a directory if there is one of that name, and otherwise an image.
+func withContent(cmd *cobra.Command, arg string, pull pullFunc, use func(fs.FS) error) error {
+	named := func(fsys fs.FS) error {
+		if err := use(fsys); err != nil {
+			return fmt.Errorf("%s: %w", arg, err)
+		}
+		return nil
+	}
 	if _, err := os.Stat(arg); err == nil || !looksLikeImage(arg) {
-		return openDir(arg)
+		return withDir(arg, named)
 	}
 	images, err := imageClient(cmd)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
 	content, err := pull(images, cmd.Context(), arg)
 	if errors.Is(err, image.ErrInvalid) {
-		return nil, nil, refuse(err)
+		return refuse(err)
 	}
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	return content.FS, func() { content.Close() }, nil
+	defer content.Close()
+	return named(content.FS)
 }
 
-// openDir opens a directory out of which no link leads.
-func openDir(dir string) (_ fs.FS, release func(), _ error) {
+// withDir calls use with a directory out of which no link leads.
+func withDir(dir string, use func(fs.FS) error) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	return root.FS(), func() { root.Close() }, nil
+	defer root.Close()
+	return use(root.FS())
 }
 
 // looksLikeImage keeps a mistyped directory from being sent to Docker Hub: an image has a host, a tag or a digest.

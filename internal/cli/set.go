@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/internal/render/profile"
@@ -81,13 +80,7 @@ func newSetRenderCommand() *cobra.Command {
 		if err != nil {
 			return refuse(err)
 		}
-		objects := make([]manifest.Object, len(extensions))
-		for i, ext := range extensions {
-			if objects[i], err = manifest.From(ext); err != nil {
-				return err
-			}
-		}
-		return printObjects(cmd.OutOrStdout(), *output, objects)
+		return printTyped(cmd.OutOrStdout(), *output, extensions)
 	}
 	return cmd
 }

@@ -8,6 +8,7 @@ import (
 	"olmx.dev/olmx/internal/apply"
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/schema"
 )
 
 // verdict is what validate prints as JSON.
@@ -40,7 +41,7 @@ func newValidateCommand() *cobra.Command {
 			return usagef("--server needs BUNDLE")
 		}
 		if len(args) == 0 {
-			warnings, err := validateAlone(cmd, &flags)
+			warnings, err := validateWithoutBundle(cmd, &flags)
 			return printVerdict(cmd, *output, warnings, err)
 		}
 		r, err := flags.render(cmd, args[0])
@@ -49,9 +50,9 @@ func newValidateCommand() *cobra.Command {
 		}
 		warnings := r.warnings()
 		if *server {
-			var said findings
-			said, err = validateOnServer(cmd, cluster, r)
-			warnings = append(warnings, said...)
+			var fromServer findings
+			fromServer, err = validateOnServer(cmd, cluster, r)
+			warnings = append(warnings, fromServer...)
 		}
 		return printVerdict(cmd, *output, warnings, err)
 	}
@@ -63,8 +64,8 @@ func validateOnServer(cmd *cobra.Command, cluster clusterFlags, r *rendering) (w
 	if err != nil {
 		return nil, err
 	}
-	said, err := engine.DryRun(cmd.Context(), r.bundle, r.input, r.Result)
-	for _, warning := range said {
+	fromServer, err := engine.DryRun(cmd.Context(), r.bundle, r.input, r.Result)
+	for _, warning := range fromServer {
 		warnings = append(warnings, finding{Message: warning})
 	}
 	if errors.Is(err, apply.ErrBlocked) {
@@ -73,8 +74,8 @@ func validateOnServer(cmd *cobra.Command, cluster clusterFlags, r *rendering) (w
 	return warnings, r.source.explain(err)
 }
 
-// validateAlone checks all that the user's file holds, without a bundle. Problems come as findings.
-func validateAlone(cmd *cobra.Command, flags *renderFlags) (warnings findings, err error) {
+// validateWithoutBundle checks all that the user's file holds, without a bundle. Problems come as findings.
+func validateWithoutBundle(cmd *cobra.Command, flags *renderFlags) (warnings findings, err error) {
 	var problems findings
 	check := func(s source, inline []byte) {
 		_, report := config.Parse(inline, nil, "")
@@ -132,4 +133,31 @@ func printVerdict(cmd *cobra.Command, format string, warnings findings, err erro
 		return err
 	}
 	return errReported
+}
+
+func newSchemaCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "schema [BUNDLE]",
+		Short:   "Print the JSON Schema of the inline config",
+		Long:    "Print the JSON Schema of the inline config, for an editor. With BUNDLE it knows the install modes, Deployments and containers.",
+		Example: "  olmx schema ./bundle -n operators > config.schema.json",
+		Args:    arguments("[BUNDLE]"),
+	}
+	namespace := cmd.Flags().StringP("namespace", "n", "", "namespace to install into")
+	outputFlag(cmd, "json")
+	addRegistryFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return printJSON(cmd.OutOrStdout(), schema.Config())
+		}
+		if reason := checkNamespace(*namespace); *namespace != "" && reason != "" {
+			return usagef("-n: %s", reason)
+		}
+		b, err := loadBundle(cmd, args[0])
+		if err != nil {
+			return err
+		}
+		return printJSON(cmd.OutOrStdout(), config.Schema(b, *namespace))
+	}
+	return cmd
 }

@@ -88,6 +88,9 @@ func realBundleDirs(t testing.TB) []string {
 	for i := range dirs {
 		dirs[i] = filepath.Dir(dirs[i])
 	}
+	if testing.Short() {
+		return dirs[:min(len(dirs), 12)]
+	}
 	return dirs
 }
 

@@ -6,13 +6,16 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/format/shape"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/internal/render/patch"
 )
@@ -169,7 +172,7 @@ type objectSet struct {
 
 // add adds a pointer to a typed object, in place of any with its identity.
 func (s *objectSet) add(typed any) {
-	data, err := shape.Marshal(typed)
+	data, err := manifest.Marshal(typed)
 	if s.err = errors.Join(s.err, err); err == nil {
 		s.put(manifest.Parse(data))
 	}
@@ -192,4 +195,64 @@ func (s *objectSet) index(kind schema.GroupKind, namespace, name string) int {
 
 func (s *objectSet) decode(obj manifest.Object, typed any) {
 	s.err = errors.Join(s.err, obj.Into(typed))
+}
+
+// addShipped adds the bundle's own objects, in the install namespace.
+func (e *extension) addShipped(set *objectSet) {
+	for _, obj := range e.bundle.Objects {
+		if kind, _ := bundle.KindOf(obj.GroupKind()); !kind.ClusterScoped {
+			obj.Namespace = e.Namespace
+		}
+		set.objects = append(set.objects, obj)
+		if obj.Is(manifest.RoleBinding, manifest.ClusterRoleBinding) {
+			set.put(e.setSubjectNamespaces(obj))
+		}
+	}
+}
+
+// setSubjectNamespaces puts a binding's ServiceAccounts into the install namespace, where the author could not name it.
+func (e *extension) setSubjectNamespaces(binding manifest.Object) (_ manifest.Object, err error) {
+	for i, subject := range binding.Get("subjects").Array() {
+		if subject.Get("kind").Str == manifest.ServiceAccount.Kind && subject.Get("namespace").Str == "" {
+			if binding, err = binding.With(fmt.Sprintf("subjects.%d.namespace", i), e.Namespace); err != nil {
+				return binding, err
+			}
+		}
+	}
+	return binding, nil
+}
+
+// name returns the name of a generated object: the extension's, the parts, and a hash. Without the hash, the
+// extension a-b with the account c would collide with the extension a with the account b-c.
+func (e *extension) name(parts ...string) string {
+	parts = append([]string{e.Name}, parts...)
+	return withHash(dnsName(strings.Join(parts, "-")), strings.Join(parts, "\x00"), validation.DNS1123SubdomainMaxLength)
+}
+
+func withHash(readable, identity string, limit int) string {
+	return manifest.WithSuffix(readable, manifest.HashSuffix(identity, manifest.HashBytes), limit)
+}
+
+var (
+	notDNS    = regexp.MustCompile(`[^a-z0-9.-]+`)
+	aroundDot = regexp.MustCompile(`[-.]*\.[-.]*`)
+)
+
+// dnsName returns the nearest text that is a DNS subdomain, length aside.
+func dnsName(text string) string {
+	return strings.Trim(aroundDot.ReplaceAllString(notDNS.ReplaceAllString(strings.ToLower(text), "-"), "."), "-.")
+}
+
+// serviceName is the name that OLMv0 gives a Deployment's Service, which operators and their CRDs rely on.
+func serviceName(deployment string) string {
+	const suffix = "-service"
+	name := strings.ReplaceAll(deployment, ".", "-")
+	if limit := validation.DNS1035LabelMaxLength - len(suffix); len(name) > limit {
+		name = withHash(name, deployment, limit)
+	}
+	return name + suffix
+}
+
+func typeMeta(apiVersion, kind string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/internal/render/config"
 )
@@ -21,7 +21,7 @@ func TestEveryFieldOfSubscriptionConfigIsApplied(t *testing.T) {
 	require.NoError(t, yaml.Unmarshal([]byte(nineFields), &all))
 	all.DeploymentConfig["volumeMounts"] = []tree{{"name": "settings", "mountPath": "/elsewhere"}}
 	b := hello(t)
-	for field := range shape.Fields(reflect.TypeFor[config.DeploymentConfig]()) {
+	for field := range yamlfile.JSONFields(reflect.TypeFor[config.DeploymentConfig]()) {
 		if field == "selector" {
 			continue
 		}

@@ -52,6 +52,9 @@ var startServer = sync.OnceValues(func() (s server, err error) {
 })
 
 func apiServer(t *testing.T) server {
+	if testing.Short() {
+		t.Skip("needs a control plane")
+	}
 	s, err := startServer()
 	require.NoError(t, err)
 	return s
@@ -173,7 +176,7 @@ func TestPodWebhookSparesOwnPodsAndOLMX(t *testing.T) {
 	assert.True(t, called(s.Client.Create(ctx, pod("team-a", "gate-operator-", "gate-operator"))), "copied labels in another namespace")
 	assert.True(t, called(bind(stranger)))
 	assert.True(t, called(s.Client.Delete(ctx, stranger)))
-	assert.True(t, called(s.Client.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "olmx-system", Name: "c"}})), "a ConfigMap is no lifeline")
+	assert.True(t, called(s.Client.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "olmx-system", Name: "c"}})), "a ConfigMap is not critical")
 }
 
 func TestEveryKindOfListInAPodIsSeenAsInSync(t *testing.T) {

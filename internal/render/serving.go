@@ -62,7 +62,7 @@ func (e *extension) servingPorts(deployment string) []corev1.ServicePort {
 	return sorted
 }
 
-// mountCertificate mounts the Secret in every container, in place of the bundle's own provisions for it.
+// mountCertificate mounts the Secret in every container, in place of the bundle's own volumes for it.
 func mountCertificate(pod *corev1.PodSpec, secret string) {
 	for _, cert := range certVolumes {
 		displaced := map[string]bool{}
@@ -110,7 +110,7 @@ func (e *extension) addServing(set *objectSet, workloads []*workload) {
 		if i := set.index(manifest.Service, e.Namespace, cert.Service); i >= 0 {
 			set.decode(set.objects[i], service)
 		}
-		w.serveThrough(&service.Spec)
+		w.exposePorts(&service.Spec)
 		set.add(service)
 
 		// A shipped Secret of this name is a placeholder for the certificate.
@@ -123,8 +123,8 @@ func (e *extension) addServing(set *objectSet, workloads []*workload) {
 	}
 }
 
-// serveThrough makes a Service, which the bundle may have shipped for other ends, reach the workload's ports too.
-func (w *workload) serveThrough(service *corev1.ServiceSpec) {
+// exposePorts makes a Service, which the bundle may have shipped for other ends, reach the workload's ports too.
+func (w *workload) exposePorts(service *corev1.ServiceSpec) {
 	if service.Selector == nil || !labels.SelectorFromSet(service.Selector).Matches(labels.Set(w.Spec.Template.Labels)) {
 		service.Selector = map[string]string{}
 	}

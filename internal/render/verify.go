@@ -3,12 +3,16 @@ package render
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/tidwall/gjson"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/format/yamlfile"
@@ -22,14 +26,14 @@ import (
 func (r *Result) verify(obj manifest.Object, report *config.Report) {
 	unpatched, patched := r.patches.Unpatched(obj.ID())
 	w := r.workloadOf(obj.Ref)
-	var faults, authors []podcheck.Fault
+	var faults, inBundle []podcheck.Fault
 	switch {
 	case w != nil && !patched:
-		faults, authors = w.faults(&w.Spec), w.faults(w.authored)
+		faults, inBundle = w.faults(&w.Spec), w.faults(w.original)
 	case w != nil:
-		faults, authors = objectFaults(obj, w), w.faults(w.authored)
+		faults, inBundle = objectFaults(obj, w), w.faults(w.original)
 	case patched:
-		faults, authors = objectFaults(obj, nil), objectFaults(unpatched, nil)
+		faults, inBundle = objectFaults(obj, nil), objectFaults(unpatched, nil)
 	}
 	for _, fault := range faults {
 		origin := r.origin(obj.Ref, yamlfile.Split(fault.Path))
@@ -37,7 +41,7 @@ func (r *Result) verify(obj manifest.Object, report *config.Report) {
 			origin = r.origin(obj.Ref, yamlfile.Split(fault.Other))
 		}
 		if origin.Path == "" {
-			if slices.ContainsFunc(authors, func(f podcheck.Fault) bool { return f.Message == fault.Message }) {
+			if slices.ContainsFunc(inBundle, func(f podcheck.Fault) bool { return f.Message == fault.Message }) {
 				continue
 			}
 			// The config broke a field that it did not touch, say by removing a mount's volume.
@@ -97,7 +101,7 @@ func (w *workload) certificateFaults(pod *corev1.PodSpec) []podcheck.Fault {
 			fault("volumes", i, cert)
 		}
 		for n, c := range pod.Containers {
-			if !slices.ContainsFunc(w.authored.Template.Spec.Containers, func(a corev1.Container) bool { return a.Name == c.Name }) {
+			if !slices.ContainsFunc(w.original.Template.Spec.Containers, func(a corev1.Container) bool { return a.Name == c.Name }) {
 				continue
 			}
 			mounts := yamlfile.Index("containers", n) + ".volumeMounts"
@@ -112,4 +116,162 @@ func (w *workload) certificateFaults(pod *corev1.PodSpec) []podcheck.Fault {
 		}
 	}
 	return faults
+}
+
+// ConfigPath maps a field of an object, as the API server names it in an error, to the path in the user's config
+// that set it. It reports false for a field that comes from the bundle.
+func (r *Result) ConfigPath(ref manifest.Ref, field string) (path string, ok bool) {
+	i := slices.IndexFunc(r.Objects, func(o manifest.Object) bool { return o.ID() == ref.ID() })
+	if i < 0 {
+		return "", false
+	}
+	origin := r.origin(ref, serverPath(r.Objects[i], field))
+	return origin.Path, origin.Path != ""
+}
+
+var (
+	// Validation leaves "metadata" out of a pod template's paths.
+	templateMetadata = regexp.MustCompile(`^spec\.template\.(labels|annotations)`)
+	// Server-side apply names a list's item by its keys: containers[name="manager"].
+	listKey = regexp.MustCompile(`^(\w+)="?([^",]*)`)
+)
+
+// serverPath returns the steps of a field that the server has named, with an index for each item of a list.
+func serverPath(obj manifest.Object, field string) []string {
+	steps := yamlfile.Split(templateMetadata.ReplaceAllString(strings.TrimPrefix(field, "."), "spec.template.metadata.$1"))
+	value := gjson.ParseBytes(obj.JSON())
+	for i, step := range steps {
+		if key := listKey.FindStringSubmatch(step); key != nil && value.IsArray() {
+			steps[i] = strconv.Itoa(slices.IndexFunc(value.Array(), func(item gjson.Result) bool { return item.Get(key[1]).String() == key[2] }))
+		}
+		value = value.Get(gjson.Escape(steps[i]))
+	}
+	return steps
+}
+
+func (r *Result) workloadOf(ref manifest.Ref) *workload {
+	if !ref.IsWorkload() {
+		return nil
+	}
+	return findWorkload(r.workloads, ref.Name)
+}
+
+func (r *Result) origin(ref manifest.Ref, field []string) patch.Origin {
+	origin, unpatched := r.patches.Trace(ref.ID(), field)
+	if w := r.workloadOf(ref); origin.Path == "" && w != nil {
+		return patch.Origin{Path: w.origin(unpatched), Exact: true}
+	}
+	return origin
+}
+
+// origin returns the path in the config that set a field of the workload before any patch, or "".
+func (w *workload) origin(field []string) string {
+	if _, ok := under(field, "spec", "replicas"); ok && w.settings.Replicas != nil {
+		return w.path() + ".replicas"
+	}
+	for _, l := range slices.Backward(w.layers) {
+		if steps := w.originIn(l, field); steps != nil {
+			return yamlfile.Join(l.path, steps...)
+		}
+	}
+	return ""
+}
+
+func under(field []string, prefix ...string) (rest []string, ok bool) {
+	if len(field) < len(prefix) || !slices.Equal(field[:len(prefix)], prefix) {
+		return nil, false
+	}
+	return field[len(prefix):], true
+}
+
+// originIn returns the path within a layer that set a field, or nil.
+func (w *workload) originIn(l layer, field []string) []string {
+	if rest, ok := under(field, "spec", "template"); ok {
+		field = rest
+	}
+	if rest, ok := under(field, "metadata", "annotations"); ok {
+		if len(rest) == 0 && len(l.Annotations) > 0 {
+			return field[1:]
+		}
+		if len(rest) > 0 {
+			_, ours := l.Annotations[rest[0]]
+			if _, inBundle := w.original.Template.Annotations[rest[0]]; ours && !inBundle {
+				return field[1:]
+			}
+		}
+	}
+	field, ok := under(field, "spec")
+	if !ok || len(field) == 0 {
+		return nil
+	}
+	pod := w.pod()
+	switch field[0] {
+	case "nodeSelector":
+		if l.NodeSelector != nil {
+			return field
+		}
+	case "affinity":
+		if a := l.Affinity; a != nil && (len(field) == 1 || map[string]bool{
+			"nodeAffinity": a.NodeAffinity != nil, "podAffinity": a.PodAffinity != nil, "podAntiAffinity": a.PodAntiAffinity != nil,
+		}[field[1]]) {
+			return field
+		}
+	case "tolerations":
+		return itemOrigin(field, pod.Tolerations, l.Tolerations)
+	case "volumes":
+		return itemOrigin(field, pod.Volumes, l.Volumes)
+	case "containers":
+		if c, ok := item(field, pod.Containers); ok && (l.container == "" || l.container == c.Name) {
+			return containerOrigin(field[2:], c, l)
+		}
+	case "initContainers":
+		if c, ok := item(field, pod.InitContainers); ok && l.container == c.Name {
+			return containerOrigin(field[2:], c, l)
+		}
+	}
+	return nil
+}
+
+func containerOrigin(field []string, c corev1.Container, l layer) []string {
+	switch {
+	case len(field) == 0:
+	case field[0] == "resources" && l.Resources != nil:
+		return field
+	case field[0] == "env":
+		return itemOrigin(field, c.Env, l.Env)
+	case field[0] == "envFrom":
+		return itemOrigin(field, c.EnvFrom, l.EnvFrom)
+	case field[0] == "volumeMounts":
+		return itemOrigin(field, c.VolumeMounts, l.VolumeMounts)
+	}
+	return nil
+}
+
+// item returns the item that a field, which starts with a list's name and an index, lies in.
+func item[T any](field []string, list []T) (found T, ok bool) {
+	if len(field) < 2 {
+		return found, false
+	}
+	i, err := strconv.Atoi(field[1])
+	if err != nil || i < 0 || i >= len(list) {
+		return found, false
+	}
+	return list[i], true
+}
+
+// itemOrigin turns an index in a merged list into the index of the same item in the layer's own list.
+func itemOrigin[T any](field []string, merged, own []T) []string {
+	wanted, indexed := item(field, merged)
+	switch {
+	case len(own) == 0:
+		return nil
+	case !indexed:
+		return field[:1] // The server gives no index in some of its messages.
+	}
+	for i := range slices.Backward(own) {
+		if equality.Semantic.DeepEqual(own[i], wanted) {
+			return slices.Concat(field[:1], []string{strconv.Itoa(i)}, field[2:])
+		}
+	}
+	return nil
 }

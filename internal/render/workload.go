@@ -16,13 +16,13 @@ import (
 	"olmx.dev/olmx/internal/render/config"
 )
 
-// workload is one Deployment of the bundle on its way to an object.
+// workload is one Deployment of the bundle while it is being rendered.
 type workload struct {
 	*appsv1.Deployment
 	// ports are those of its webhooks and APIServices.
 	ports []corev1.ServicePort
-	// authored is its spec before the config.
-	authored *appsv1.DeploymentSpec
+	// original is its spec before the config.
+	original *appsv1.DeploymentSpec
 	settings config.Workload
 	// layers are the parts of the config that reach its pod, weakest first.
 	layers []layer
@@ -49,7 +49,7 @@ func (e *extension) workloads() []*workload {
 		annotations := map[string]string{}
 		maps.Copy(annotations, e.bundle.CSV.Annotations)
 		maps.Copy(annotations, w.Spec.Template.Annotations)
-		annotations["olm.targetNamespaces"] = strings.Join(e.watched, ",")
+		annotations[manifest.OLMv0TargetsAnnotation] = strings.Join(e.watched, ",")
 		annotations["olm.operatorNamespace"] = e.Namespace
 		w.Spec.Template.Annotations = annotations
 
@@ -59,7 +59,7 @@ func (e *extension) workloads() []*workload {
 		if e.config.OperatorCondition {
 			config.ApplyToPod(w.pod(), &config.DeploymentConfig{Env: []corev1.EnvVar{{Name: "OPERATOR_CONDITION_NAME", Value: e.conditionName()}}})
 		}
-		w.authored = w.Spec.DeepCopy()
+		w.original = w.Spec.DeepCopy()
 		all = append(all, w)
 	}
 	return all

@@ -1,6 +1,6 @@
 // Package bundle reads and checks a registry+v1 bundle.
 //
-// Published bundles were only ever held to what OLMv0 tolerates, so whatever has a plain meaning is mended, with a
+// Published bundles were only ever held to what OLMv0 tolerates, so whatever has a plain meaning is normalized, with a
 // warning, and only the rest is refused.
 package bundle
 

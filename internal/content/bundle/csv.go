@@ -8,11 +8,11 @@ import (
 	"sync"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/format/shape"
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
@@ -21,25 +21,25 @@ type foundCSV struct {
 	at place
 }
 
-// csvShape is the part of a CSV that olmx uses. The rest is for consoles, and no mistake in it matters here.
-var csvShape = sync.OnceValue(func() *shape.Shape {
-	apis := func(item *shape.Shape) *shape.Shape {
-		return new(shape.Shape).Only().With("owned", shape.ListOf(item)).With("required", shape.ListOf(item))
+// csvSchema is the part of a CSV that olmx uses. The rest is for consoles, and no mistake in it matters here.
+var csvSchema = sync.OnceValue(func() *yamlfile.Schema {
+	apis := func(item *yamlfile.Schema) *yamlfile.Schema {
+		return new(yamlfile.Schema).Only().With("owned", yamlfile.ListOf(item)).With("required", yamlfile.ListOf(item))
 	}
-	spec := shape.For[v1alpha1.ClusterServiceVersionSpec]().
+	spec := yamlfile.SchemaFor[v1alpha1.ClusterServiceVersionSpec]().
 		Only("install", "installModes", "webhookdefinitions", "nativeAPIs", "minKubeVersion", "displayName", "replaces", "skips").
-		With("version", shape.Text).
-		With("customresourcedefinitions", apis(shape.For[v1alpha1.CRDDescription]().Only("name", "version", "kind"))).
-		With("apiservicedefinitions", apis(shape.For[v1alpha1.APIServiceDescription]().
+		With("version", yamlfile.Text).
+		With("customresourcedefinitions", apis(yamlfile.SchemaFor[v1alpha1.CRDDescription]().Only("name", "version", "kind"))).
+		With("apiservicedefinitions", apis(yamlfile.SchemaFor[v1alpha1.APIServiceDescription]().
 			Only("name", "group", "version", "kind", "deploymentName", "containerPort")))
-	return new(shape.Shape).Only().
-		With("metadata", shape.For[metav1.ObjectMeta]().Only("name", "annotations")).
+	return new(yamlfile.Schema).Only().
+		With("metadata", yamlfile.SchemaFor[metav1.ObjectMeta]().Only("name", "annotations")).
 		With("spec", spec)
 })
 
 func (c *contents) addCSV(at place, doc yamlfile.Document, budget *yamlfile.Budget) error {
-	data, misfits, err := doc.Fit(csvShape(), budget)
-	if err != nil || !c.misfits(at.file, misfits) {
+	data, mismatches, err := doc.Normalize(csvSchema(), budget)
+	if err != nil || !c.mismatches(at.file, mismatches) {
 		return err
 	}
 	csv := &v1alpha1.ClusterServiceVersion{}
@@ -81,7 +81,7 @@ func (l *loader) chooseCSV(b *Bundle, csvs []foundCSV) place {
 	return place{file: csvs[0].at.file}
 }
 
-// checkCSV checks the CSV against the rest of the bundle, and mends it.
+// checkCSV checks the CSV against the rest of the bundle, and normalizes it.
 func (l *loader) checkCSV(b *Bundle, at place) {
 	spec := &b.CSV.Spec
 	if b.Name == "" {
@@ -141,8 +141,110 @@ func (l *loader) checkDeployments(b *Bundle, at place) {
 			d.Spec.Selector = &metav1.LabelSelector{MatchLabels: maps.Clone(template.Labels)}
 		}
 		template.CreationTimestamp = metav1.Time{}
-		for _, note := range mendPod(&template.Spec) {
+		for _, note := range normalizePod(&template.Spec) {
 			l.warnf(at, "the Deployment %s has %s (the last one counts)", d.Name, note)
+		}
+	}
+}
+
+const defaultServingPort = 443
+
+func (b *Bundle) hasDeployment(name string) bool {
+	return slices.ContainsFunc(b.Deployments(), func(d v1alpha1.StrategyDeploymentSpec) bool { return d.Name == name })
+}
+
+func (l *loader) checkWebhooks(b *Bundle, at place) {
+	seen := map[string]bool{}
+	converted := map[string]bool{}
+	for i := range b.CSV.Spec.WebhookDefinitions {
+		w := &b.CSV.Spec.WebhookDefinitions[i]
+		key := string(w.Type) + "/" + strings.TrimSuffix(w.GenerateName, "-")
+		if seen[key] && (w.GenerateName != "" || w.Type != v1alpha1.ConversionWebhook) {
+			l.faultf(at, "two webhooks of the type %s are named %s", w.Type, w.GenerateName)
+		}
+		seen[key] = true
+		if !b.hasDeployment(w.DeploymentName) {
+			l.faultf(at, "the webhook %s names the Deployment %q, which the bundle does not have", w.GenerateName, w.DeploymentName)
+		}
+		if w.ContainerPort == 0 {
+			w.ContainerPort = defaultServingPort
+		}
+		if len(w.AdmissionReviewVersions) == 0 {
+			l.warnf(at, "the webhook %s has no admissionReviewVersions (read as v1)", w.GenerateName)
+			w.AdmissionReviewVersions = []string{"v1"}
+		}
+		if w.WebhookPath != nil && !strings.HasPrefix(*w.WebhookPath, "/") {
+			w.WebhookPath = new("/" + *w.WebhookPath)
+		}
+		switch w.Type {
+		case v1alpha1.ValidatingAdmissionWebhook, v1alpha1.MutatingAdmissionWebhook:
+			l.checkAdmission(w, at)
+		case v1alpha1.ConversionWebhook:
+			w.ConversionCRDs = slices.DeleteFunc(w.ConversionCRDs, func(crd string) bool {
+				if !b.hasCRD(crd) {
+					l.warnf(at, "the webhook %s converts the CRD %s, which the bundle does not have (skipped)", w.GenerateName, crd)
+					return true
+				}
+				converted[crd] = true
+				return false
+			})
+		default:
+			l.faultf(at, "the webhook %s has the unknown type %q", w.GenerateName, w.Type)
+		}
+	}
+	for _, obj := range b.Objects {
+		if obj.Is(manifest.CRD) && !converted[obj.Name] && obj.Get("spec.conversion.strategy").Str == "Webhook" {
+			l.warnf(at, "the CRD %s has a conversion webhook that the ClusterServiceVersion does not define (left as it is)", obj.Name)
+		}
+	}
+}
+
+func (l *loader) checkAdmission(w *v1alpha1.WebhookDescription, at place) {
+	if w.SideEffects == nil {
+		l.warnf(at, "the webhook %s has no sideEffects (read as None)", w.GenerateName)
+		w.SideEffects = new(admissionv1.SideEffectClassNone)
+	}
+	for _, rule := range w.Rules {
+		for _, group := range rule.APIGroups {
+			if what := protectedTarget(group, rule.Resources); what != "" {
+				l.faultf(at, "the webhook %s has a rule on %s, with which it could block its own removal", w.GenerateName, what)
+			}
+		}
+	}
+}
+
+// protectedTarget names what a rule intercepts that no bundle may, or returns "".
+func protectedTarget(group string, resources []string) string {
+	switch group {
+	case "*":
+		return `the group "*"`
+	case "olm.operatorframework.io", "olmx.dev":
+		return "olmx's group " + group
+	case manifest.AdmissionGroup:
+		for _, resource := range resources {
+			if strings.HasPrefix(resource, "*") || strings.Contains(strings.ToLower(resource), "webhookconfiguration") {
+				return "webhook configurations"
+			}
+		}
+	}
+	return ""
+}
+
+func (l *loader) checkAPIServices(b *Bundle, at place) {
+	owned := &b.CSV.Spec.APIServiceDefinitions.Owned
+	*owned = slices.DeleteFunc(*owned, func(api v1alpha1.APIServiceDescription) bool {
+		if api.DeploymentName == "" {
+			l.warnf(at, "the APIService %s names no Deployment (skipped)", api.GetName())
+		}
+		return api.DeploymentName == ""
+	})
+	for i := range *owned {
+		api := &(*owned)[i]
+		if !b.hasDeployment(api.DeploymentName) {
+			l.faultf(at, "the APIService %s names the Deployment %q, which the bundle does not have", api.GetName(), api.DeploymentName)
+		}
+		if api.ContainerPort == 0 {
+			api.ContainerPort = defaultServingPort
 		}
 	}
 }

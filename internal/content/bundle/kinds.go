@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
 // Kind is what olmx knows of a kind of object without asking a cluster.
@@ -77,14 +77,14 @@ func KindOf(kind schema.GroupKind) (Kind, bool) {
 	return Kind{}, false
 }
 
-// Shape returns the fields that olmx applies to an object of the kind. It ignores status and server-set metadata.
-func (k Kind) Shape() *shape.Shape {
-	object := &shape.Shape{Kind: shape.Struct, Rest: shape.Anything}
+// Schema returns the fields that olmx applies to an object of the kind. It ignores status and server-set metadata.
+func (k Kind) Schema() *yamlfile.Schema {
+	object := &yamlfile.Schema{Kind: yamlfile.StructKind, Rest: yamlfile.Anything}
 	if k.Type != nil {
-		object = shape.Of(k.Type)
+		object = yamlfile.SchemaOf(k.Type)
 	}
-	metadata := shape.For[metav1.ObjectMeta]().Only("name", "namespace", "labels", "annotations", "finalizers")
-	return object.With("metadata", metadata).With("status", shape.Ignore)
+	metadata := yamlfile.SchemaFor[metav1.ObjectMeta]().Only("name", "namespace", "labels", "annotations", "finalizers")
+	return object.With("metadata", metadata).With("status", yamlfile.Ignore)
 }
 
 func groupOf(apiVersion string) string {

@@ -1,14 +1,19 @@
 package bundle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
@@ -31,15 +36,15 @@ func loadWith(fsys fs.FS, workers int) (*Bundle, error) {
 	l.complete = found.complete
 
 	csvFile := l.chooseCSV(b, found.csvs)
-	stated := l.readRequirements(b)
-	b.Objects = l.admit(found.objects, stated)
+	required := l.readRequirements(b)
+	b.Objects = l.selectObjects(found.objects, required)
 	if b.CSV != nil {
 		l.checkCSV(b, csvFile)
 	}
 	if len(l.faults) > 0 {
 		return nil, l.faults
 	}
-	b.Requirements = stated.without(b)
+	b.Requirements = required.without(b)
 	slices.SortFunc(b.Objects, func(a, b manifest.Object) int { return a.Compare(b.Ref) })
 	b.Warnings = l.warnings
 	return b, nil
@@ -79,19 +84,19 @@ func (r *report) warnf(at place, format string, args ...any) {
 	r.warnings = append(r.warnings, at.String()+": "+fmt.Sprintf(format, args...))
 }
 
-// misfits reports what did not fit a document's shape, and whether all of it could be mended.
-func (r *report) misfits(file string, misfits []yamlfile.Misfit) bool {
-	mended := true
-	for _, m := range misfits {
-		message := strings.TrimPrefix(m.Path+": "+m.Message, ": ")
+// mismatches reports what did not fit a document's schema, and whether all of it could be corrected.
+func (r *report) mismatches(file string, mismatches []yamlfile.Mismatch) bool {
+	corrected := true
+	for _, m := range mismatches {
+		text := strings.TrimPrefix(m.Path+": "+m.Message, ": ")
 		if m.Remedy == "" {
-			r.faultf(place{file, m.Line}, "%s", message)
-			mended = false
+			r.faultf(place{file, m.Line}, "%s", text)
+			corrected = false
 		} else {
-			r.warnf(place{file, m.Line}, "%s (%s)", message, m.Remedy)
+			r.warnf(place{file, m.Line}, "%s (%s)", text, m.Remedy)
 		}
 	}
-	return mended
+	return corrected
 }
 
 // locate splits an error from reading a file into its place and its cause.
@@ -103,4 +108,98 @@ func locate(file string, err error) (place, string) {
 		err = path.Err
 	}
 	return place{file: file}, err.Error()
+}
+
+const (
+	manifestsDir = "manifests"
+	metadataDir  = "metadata"
+)
+
+type file struct {
+	name string
+	size int64
+}
+
+// listManifests returns the files of manifests/, once it knows that the bundle is within its limits.
+func (l *loader) listManifests() ([]file, error) {
+	if info, err := fs.Stat(l.fsys, manifestsDir); errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
+		return nil, Faults{"not a registry+v1 bundle: it has no manifests/ directory"}
+	}
+	var (
+		files       []file
+		count, size int64
+	)
+	for _, dir := range []string{manifestsDir, metadataDir} {
+		entries, err := fs.ReadDir(l.fsys, dir)
+		if err != nil && dir == manifestsDir {
+			return nil, fmt.Errorf("read bundle: %w", err)
+		}
+		if count += int64(len(entries)); count > MaxFiles {
+			return nil, Faults{fmt.Sprintf("more than the limit of %d files", MaxFiles)}
+		}
+		for _, entry := range entries {
+			name := path.Join(dir, entry.Name())
+			info, err := fs.Stat(l.fsys, name)
+			if err == nil {
+				if size += info.Size(); size > MaxBytes {
+					return nil, Faults{fmt.Sprintf("%s: the bundle is larger than the limit of %s", name, message.Size(MaxBytes))}
+				}
+			}
+			switch {
+			case dir != manifestsDir, strings.HasPrefix(entry.Name(), "."):
+			case err != nil:
+				files = append(files, file{name: name}) // Reading it reports why.
+			case info.IsDir():
+				l.warnf(place{file: name}, "skipped: directories under manifests/ are not read")
+			default:
+				files = append(files, file{name, info.Size()})
+			}
+		}
+	}
+	return files, nil
+}
+
+func (l *loader) parse(name string) ([]yamlfile.Document, error) {
+	info, err := fs.Stat(l.fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, errors.New("not a regular file")
+	}
+	data, err := fs.ReadFile(l.fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	return yamlfile.Parse(data)
+}
+
+// readManifests decodes the files in parallel, and returns what they hold in the order of their names.
+func (l *loader) readManifests(files []file, workers int) contents {
+	// The largest go first, so that no core is left alone with one at the end.
+	order := make([]int, len(files))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(files[b].size, files[a].size) })
+	results := make([]contents, len(files))
+	var reading errgroup.Group
+	reading.SetLimit(workers)
+	for _, i := range order {
+		reading.Go(func() error {
+			results[i] = l.readManifest(files[i].name)
+			return nil
+		})
+	}
+	_ = reading.Wait() // Each result holds its own faults.
+
+	all := contents{complete: true}
+	for _, result := range results {
+		l.faults = append(l.faults, result.faults...)
+		l.warnings = append(l.warnings, result.warnings...)
+		all.csvs = append(all.csvs, result.csvs...)
+		all.objects = append(all.objects, result.objects...)
+		all.complete = all.complete && len(result.faults) == 0
+	}
+	return all
 }

@@ -67,8 +67,8 @@ func (c *contents) add(file string, doc yamlfile.Document, budget *yamlfile.Budg
 
 	apiVersion := servedVersion(written, kind)
 	known, _ := KindOf(schema.FromAPIVersionAndKind(apiVersion, kind).GroupKind())
-	data, misfits, err := doc.Fit(known.Shape(), budget)
-	if err != nil || !c.misfits(file, misfits) {
+	data, mismatches, err := doc.Normalize(known.Schema(), budget)
+	if err != nil || !c.mismatches(file, mismatches) {
 		return err
 	}
 	obj, err := manifest.Parse(data)
@@ -86,22 +86,22 @@ func (c *contents) add(file string, doc yamlfile.Document, budget *yamlfile.Budg
 	case written != apiVersion:
 		c.warnf(at, "%s has the apiVersion %s, which Kubernetes does not serve (read as %s)", obj.Ref, written, apiVersion)
 	}
-	// The shape does not know every rule of a type, such as the range of a port. CRDs are too large to decode.
+	// The schema does not know every rule of a type, such as the range of a port. CRDs are too large to decode.
 	if known.Type != nil && !obj.Is(manifest.CRD) {
 		if err := json.Unmarshal(data, reflect.New(known.Type).Interface()); err != nil {
 			c.faultf(at, "%s: %v", obj.Ref, err)
 			return nil
 		}
 	}
-	if obj, err = mendObject(obj, written); err != nil {
+	if obj, err = normalizeObject(obj, written); err != nil {
 		return err
 	}
 	c.objects = append(c.objects, foundObject{obj, at})
 	return nil
 }
 
-// admit returns the objects to install, each once.
-func (l *loader) admit(found []foundObject, required Requirements) []manifest.Object {
+// selectObjects returns the objects to install, each once.
+func (l *loader) selectObjects(found []foundObject, required Requirements) []manifest.Object {
 	ownKinds := map[schema.GroupKind]bool{}
 	for _, f := range found {
 		if f.Is(manifest.CRD) {

@@ -1,12 +1,16 @@
 package bundle
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"slices"
 	"strings"
 
-	"olmx.dev/olmx/internal/format/shape"
+	"github.com/blang/semver/v4"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
@@ -24,9 +28,9 @@ func (l *loader) readAnnotations(b *Bundle) {
 	var doc yamlfile.Document
 	if len(docs) > 0 {
 		doc = docs[0]
-		var misfits []yamlfile.Misfit
-		_, misfits, err = doc.Fit(shape.Anything, l.budget)
-		l.misfits(annotationsFile, misfits)
+		var mismatches []yamlfile.Mismatch
+		_, mismatches, err = doc.Normalize(yamlfile.Anything, l.budget)
+		l.mismatches(annotationsFile, mismatches)
 	}
 	if err != nil {
 		at, cause := locate(annotationsFile, err)
@@ -49,4 +53,118 @@ func (l *loader) readAnnotations(b *Bundle) {
 		}
 	}
 	b.DefaultChannel = get("channel.default.v1")
+}
+
+// Requirements are what a bundle needs from the cluster, and does not bring itself.
+type Requirements struct {
+	APIs           []schema.GroupVersionKind `json:"apis,omitempty"`
+	Packages       []PackageRequirement      `json:"packages,omitempty"`
+	MinKubeVersion string                    `json:"minKubeVersion,omitempty"`
+}
+
+// PackageRequirement asks for another operator. Range is in the syntax of blang/semver, and empty for any version.
+type PackageRequirement struct {
+	Name  string `json:"name"`
+	Range string `json:"range,omitempty"`
+}
+
+// ProvidedAPIs returns every version of the bundle's CRDs and APIServices.
+func (b *Bundle) ProvidedAPIs() []schema.GroupVersionKind {
+	var apis []schema.GroupVersionKind
+	for _, obj := range b.Objects {
+		if obj.Is(manifest.CRD) {
+			kind := crdKind(obj)
+			for _, version := range obj.Get("spec.versions.#.name").Array() {
+				apis = append(apis, kind.WithVersion(version.Str))
+			}
+		}
+	}
+	for _, api := range b.CSV.Spec.APIServiceDefinitions.Owned {
+		apis = append(apis, schema.GroupVersionKind{Group: api.Group, Version: api.Version, Kind: api.Kind})
+	}
+	return apis
+}
+
+// without returns r less what b meets itself.
+func (r Requirements) without(b *Bundle) Requirements {
+	if len(r.APIs) > 0 {
+		// In whatever version: nobody else could add one to the bundle's own CRD.
+		own := map[schema.GroupKind]bool{}
+		for _, api := range b.ProvidedAPIs() {
+			own[api.GroupKind()] = true
+		}
+		r.APIs = slices.DeleteFunc(r.APIs, func(api schema.GroupVersionKind) bool { return own[api.GroupKind()] })
+	}
+	slices.SortFunc(r.APIs, func(a, b schema.GroupVersionKind) int { return cmp.Compare(a.String(), b.String()) })
+	r.APIs = slices.Compact(r.APIs)
+	r.Packages = slices.DeleteFunc(r.Packages, func(p PackageRequirement) bool { return p.Name == b.Package })
+	return r
+}
+
+// readRequirements returns all that the bundle states.
+func (l *loader) readRequirements(b *Bundle) Requirements {
+	var r Requirements
+	l.eachEntry("dependencies", func(at place, entry yamlfile.Document) {
+		l.require(&r, at, strings.TrimSuffix(entry.Text("type"), ".required"), entry)
+	})
+	l.eachEntry("properties", func(at place, entry yamlfile.Document) {
+		if kind, required := strings.CutSuffix(entry.Text("type"), ".required"); required || kind == "olm.constraint" {
+			l.require(&r, at, kind, entry)
+		}
+	})
+	if b.CSV == nil {
+		return r
+	}
+	spec := b.CSV.Spec
+	for _, crd := range spec.CustomResourceDefinitions.Required {
+		_, group, _ := strings.Cut(crd.Name, ".")
+		r.APIs = append(r.APIs, schema.GroupVersionKind{Group: group, Version: crd.Version, Kind: crd.Kind})
+	}
+	for _, api := range spec.APIServiceDefinitions.Required {
+		r.APIs = append(r.APIs, schema.GroupVersionKind{Group: api.Group, Version: api.Version, Kind: api.Kind})
+	}
+	for _, api := range spec.NativeAPIs {
+		if api.Group == "core" {
+			api.Group = ""
+		}
+		r.APIs = append(r.APIs, schema.GroupVersionKind(api))
+	}
+	if version, err := semver.ParseTolerant(spec.MinKubeVersion); err == nil {
+		r.MinKubeVersion = version.String()
+	} else if spec.MinKubeVersion != "" {
+		l.warnf(place{file: manifestsDir + "/"}, "minKubeVersion %q is not a version (not checked)", spec.MinKubeVersion)
+	}
+	return r
+}
+
+// eachEntry visits the list of an optional metadata file. OLMv0 installs a bundle even when that is unreadable.
+func (l *loader) eachEntry(list string, visit func(place, yamlfile.Document)) {
+	name := metadataDir + "/" + list + ".yaml"
+	docs, err := l.parse(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		at, cause := locate(name, err)
+		l.warnf(at, "%s (what this file requires is not checked)", cause)
+	}
+	for _, doc := range docs {
+		for _, entry := range doc.Items(list) {
+			visit(place{name, entry.Line("")}, entry)
+		}
+	}
+}
+
+func (l *loader) require(r *Requirements, at place, kind string, entry yamlfile.Document) {
+	value := func(key string) string { return strings.TrimSpace(entry.Text("value." + key)) }
+	switch {
+	case kind == "olm.gvk" && value("kind") != "" && value("version") != "":
+		r.APIs = append(r.APIs, schema.GroupVersionKind{Group: value("group"), Version: value("version"), Kind: value("kind")})
+	case kind == "olm.package" && value("packageName") != "":
+		required := PackageRequirement{Name: value("packageName"), Range: cmp.Or(value("versionRange"), value("version"))}
+		if _, err := semver.ParseRange(required.Range); err != nil && required.Range != "" {
+			l.warnf(at, "%q is not a version range (any version of %s will do)", required.Range, required.Name)
+			required.Range = ""
+		}
+		r.Packages = append(r.Packages, required)
+	default:
+		l.warnf(at, "olmx cannot judge this requirement of the type %q (not checked)", kind)
+	}
 }

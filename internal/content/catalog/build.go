@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/message"
 )
 
 const (
@@ -45,10 +46,10 @@ func Build(bundles []*bundle.Bundle, repository string) (*Built, error) {
 	for _, b := range bundles {
 		o, err := parseOrder(b.Version, b.Release)
 		if err != nil {
-			return nil, invalidError{fmt.Errorf("bundle %s: %w", b.Name, err)}
+			return nil, message.Errorf(ErrInvalid, "bundle %s: %w", b.Name, err)
 		}
 		if strings.ContainsAny(b.Package, `/\`) || strings.HasPrefix(b.Package, ".") {
-			return nil, invalidError{fmt.Errorf("bundle %s: %q cannot name a package", b.Name, b.Package)}
+			return nil, message.Errorf(ErrInvalid, "bundle %s: %q cannot name a package", b.Name, b.Package)
 		}
 		packages[b.Package] = append(packages[b.Package], release{b, o})
 	}
@@ -71,7 +72,7 @@ func Build(bundles []*bundle.Bundle, repository string) (*Built, error) {
 		built.Files[name+"/catalog.yaml"] = file.Bytes()
 	}
 	if len(faults) > 0 {
-		return nil, invalidError{errors.Join(faults...)}
+		return nil, message.Errorf(ErrInvalid, "%w", errors.Join(faults...))
 	}
 	return built, nil
 }

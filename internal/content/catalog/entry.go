@@ -10,7 +10,6 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"olmx.dev/olmx/internal/format/shape"
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
@@ -84,8 +83,7 @@ func (d document) toJSON() ([]byte, error) {
 		return compact.Bytes(), err
 	}
 	line, err := yamlToJSON(d.text)
-	var fault *yamlfile.Error
-	if errors.As(err, &fault) {
+	if fault, ok := errors.AsType[*yamlfile.Error](err); ok {
 		fault.Line = d.line + max(fault.Line, 1) - 1
 	}
 	return line, err
@@ -99,8 +97,8 @@ func yamlToJSON(text []byte) ([]byte, error) {
 	if len(docs) > 1 {
 		return nil, &yamlfile.Error{Message: "a catalog must be UTF-8, with lines that end in LF or CRLF"}
 	}
-	// The only misfit of a free shape is a duplicate key, of which the last counts, as it does for other readers.
-	line, _, err := docs[0].Fit(shape.Anything, yamlfile.NewBudget(maxEntryBytes))
+	// The only mismatch of a document without a schema is a duplicate key, of which the last counts, as it does for other readers.
+	line, _, err := docs[0].Normalize(yamlfile.Anything, yamlfile.NewBudget(maxEntryBytes))
 	return line, err
 }
 
@@ -169,4 +167,30 @@ func summary(description string) string {
 		return string([]rune(line)[:maxRunes-1]) + "…"
 	}
 	return strings.Clone(line)
+}
+
+// bulkyProperties open, as catalog tools write them, the properties that are most of a catalog's bytes.
+var bulkyProperties = [][]byte{[]byte("- type: olm.csv.metadata"), []byte("- type: olm.bundle.object")}
+
+// skim parses a YAML document without the values of its bulky properties, which is several times faster, for callers
+// that serve nothing. It goes by indentation alone, and leaves whatever then fails to parse to the full reader.
+func skim(d document) parsed {
+	if d.line == 0 {
+		return parse(d)
+	}
+	lean, skipping := d, false
+	lean.text = nil
+	for line := range bytes.Lines(d.text) {
+		if skipping && (line[0] == ' ' || line[0] == '\n' || line[0] == '\r') {
+			continue
+		}
+		lean.text, skipping = append(lean.text, line...), false
+		for _, opening := range bulkyProperties {
+			skipping = skipping || bytes.Equal(bytes.TrimRight(line, "\r\n"), opening)
+		}
+	}
+	if p := parse(lean); p.err == nil {
+		return p
+	}
+	return parse(d)
 }

@@ -7,21 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"olmx.dev/olmx/internal/format/suggest"
+	"olmx.dev/olmx/internal/format/message"
 )
-
-// resolutionError matches a sentinel without repeating its words.
-type resolutionError struct {
-	kind    error
-	message string
-}
-
-func (e resolutionError) Error() string { return e.message }
-func (e resolutionError) Unwrap() error { return e.kind }
-
-func failure(kind error, format string, args ...any) error {
-	return resolutionError{kind, fmt.Sprintf(format, args...)}
-}
 
 // explainNoOffer names the first thing that the request asks for and no catalog has, and what there is instead.
 func (q query) explainNoOffer(sources []Source) error {
@@ -38,7 +25,7 @@ func (q query) explainNoOffer(sources []Source) error {
 			own := graph(p.channels(q.Channels))
 			g = append(g, own...)
 			if q.installed != nil {
-				next = append(next, own.successors(p.counterpart(q.installed))...)
+				next = append(next, own.successors(p.lookUp(q.installed))...)
 			}
 		}
 	}
@@ -76,19 +63,19 @@ func MissingPackage(sources []Source, name string) error {
 		}
 	}
 	if len(catalogs) == 0 {
-		return failure(ErrUnavailable, "package %q not found: no available ClusterCatalog is selected", name)
+		return message.Errorf(ErrUnavailable, "package %q not found: no available ClusterCatalog is selected", name)
 	}
-	message := fmt.Sprintf("package %q not found in catalog %s", name, strings.Join(catalogs, " or "))
+	var hint string
 	slices.Sort(packages)
 	if near, ok := nearPackage(name, packages); ok {
-		message += fmt.Sprintf("; did you mean %q?", near)
+		hint = fmt.Sprintf("; did you mean %q?", near)
 	}
-	return resolutionError{ErrUnavailable, message}
+	return message.Errorf(ErrUnavailable, "package %q not found in catalog %s%s", name, strings.Join(catalogs, " or "), hint)
 }
 
-// nearPackage looks for a slip of the fingers, and then for a name that was cut short, as "argocd" for "argocd-operator".
+// nearPackage looks for a typo, and then for a name that was cut short, as "argocd" for "argocd-operator".
 func nearPackage(name string, packages []string) (string, bool) {
-	if near, ok := suggest.Closest(name, packages); ok {
+	if near, ok := message.Closest(name, packages); ok {
 		return near, true
 	}
 	for _, candidate := range packages {

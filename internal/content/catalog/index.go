@@ -2,11 +2,18 @@
 package catalog
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/maphash"
 	"maps"
 	"slices"
+	"strings"
 
 	blang "github.com/blang/semver/v4"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/content/bundle"
 )
 
 // Index is what resolution needs of one catalog. It never changes once loaded.
@@ -30,8 +37,8 @@ type Package struct {
 	Fault string
 
 	provides []schema.GroupVersionKind
-	// retired holds the deprecations of bundles that the catalog no longer has, but a cluster may.
-	retired map[string]string
+	// removedBundles holds the deprecations of bundles that the catalog no longer has, but a cluster may.
+	removedBundles map[string]string
 	// fingerprint changes when any of the package's entries does.
 	fingerprint uint64
 }
@@ -58,24 +65,17 @@ type Bundle struct {
 	Image            string
 	Deprecation      string
 	RequiredAPIs     []schema.GroupVersionKind
-	RequiredPackages []PackageRequirement
+	RequiredPackages []bundle.PackageRequirement
 
 	order order
 }
-
-// PackageRequirement is a package that a bundle needs, in a range of blang syntax.
-type PackageRequirement struct{ Name, Range string }
 
 // Package returns the named package, or nil.
 func (x *Index) Package(name string) *Package { return x.packages[name] }
 
 // Packages returns every package, sorted by name.
 func (x *Index) Packages() []*Package {
-	packages := make([]*Package, 0, len(x.packages))
-	for _, name := range slices.Sorted(maps.Keys(x.packages)) {
-		packages = append(packages, x.packages[name])
-	}
-	return packages
+	return slices.SortedFunc(maps.Values(x.packages), func(a, b *Package) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // ChannelsOf returns the names of the channels that hold a bundle.
@@ -90,10 +90,13 @@ func (p *Package) ChannelsOf(b *Bundle) []string {
 }
 
 func (p *Package) bundle(name string) *Bundle {
-	for _, b := range p.Bundles {
-		if b.Name == name {
-			return b
-		}
+	return first(p.Bundles, func(b *Bundle) bool { return b.Name == name })
+}
+
+// first returns the first bundle that passes, or nil.
+func first(bundles []*Bundle, pass func(*Bundle) bool) *Bundle {
+	if i := slices.IndexFunc(bundles, pass); i >= 0 {
+		return bundles[i]
 	}
 	return nil
 }
@@ -104,4 +107,212 @@ func (p *Package) channels(names []string) []*Channel {
 		return p.Channels
 	}
 	return slices.DeleteFunc(slices.Clone(p.Channels), func(c *Channel) bool { return !slices.Contains(names, c.Name) })
+}
+
+var fingerprintSeed = maphash.MakeSeed()
+
+// indexBuilder gathers entries, which may come in any order and from any file, into packages.
+type indexBuilder struct {
+	drafts map[string]*draft
+	// fileFaults holds the first fault of each file that has one.
+	fileFaults map[string]error
+}
+
+type draft struct {
+	entries     []*entry
+	files       []string
+	fingerprint uint64
+	fault       error
+}
+
+func newIndexBuilder() *indexBuilder {
+	return &indexBuilder{drafts: map[string]*draft{}, fileFaults: map[string]error{}}
+}
+
+func (b *indexBuilder) add(p parsed) {
+	if p.entry == nil {
+		if p.err != nil && b.fileFaults[p.file] == nil {
+			b.fileFaults[p.file] = fmt.Errorf("%s: %w", p.file, p.err)
+		}
+		return
+	}
+	if !slices.Contains([]string{schemaPackage, schemaChannel, schemaBundle, schemaDeprecations}, p.entry.Schema) {
+		return
+	}
+	name := p.entry.packageName()
+	if name == "" {
+		b.add(parsed{file: p.file, err: fmt.Errorf("an %s entry names no package", p.entry.Schema)})
+		return
+	}
+	d := b.drafts[name]
+	if d == nil {
+		d = &draft{}
+		b.drafts[name] = d
+	}
+	d.entries = append(d.entries, p.entry)
+	d.files = slices.Compact(append(d.files, p.file))
+	d.fingerprint += maphash.Bytes(fingerprintSeed, p.line)
+	d.fault = cmp.Or(d.fault, p.err)
+}
+
+func (b *indexBuilder) finish() *Index {
+	index := &Index{packages: make(map[string]*Package, len(b.drafts))}
+	packagesIn := map[string]int{}
+	for _, d := range b.drafts {
+		for _, file := range d.files {
+			packagesIn[file]++
+		}
+	}
+	for _, file := range slices.Sorted(maps.Keys(b.fileFaults)) {
+		index.Problems = append(index.Problems, b.fileFaults[file].Error())
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.drafts)) {
+		d := b.drafts[name]
+		// What is lost from a file of one package was that package's, and the rest could resolve to a wrong bundle.
+		for _, file := range d.files {
+			if packagesIn[file] == 1 {
+				d.fault = cmp.Or(d.fault, b.fileFaults[file])
+			}
+		}
+		p := &Package{Name: name, removedBundles: map[string]string{}, fingerprint: d.fingerprint}
+		report := func(err error) {
+			index.Problems = append(index.Problems, fmt.Sprintf("package %s (%s): %v", name, d.files[0], err))
+		}
+		if d.fault == nil {
+			d.fault = p.assemble(d.entries, report)
+		}
+		if d.fault != nil {
+			report(d.fault)
+			p = &Package{Name: name, Fault: d.fault.Error(), fingerprint: d.fingerprint + 1}
+		}
+		index.packages[name] = p
+	}
+	return index
+}
+
+// assemble fills a package from its entries. A flaw that leaves the package usable goes to warn.
+func (p *Package) assemble(entries []*entry, warn func(error)) error {
+	bySchema := map[string][]*entry{}
+	for _, e := range entries {
+		bySchema[e.Schema] = append(bySchema[e.Schema], e)
+	}
+	if count := len(bySchema[schemaPackage]); count != 1 {
+		return fmt.Errorf("it has %d olm.package entries, and needs one", count)
+	}
+	p.DefaultChannel, p.Summary = bySchema[schemaPackage][0].DefaultChannel, bySchema[schemaPackage][0].Description
+
+	bundles := map[string]*Bundle{}
+	provided := map[schema.GroupVersionKind]bool{}
+	for _, e := range bySchema[schemaBundle] {
+		b, err := newBundle(e, provided)
+		if err != nil {
+			return fmt.Errorf("bundle %s: %w", e.Name, err)
+		}
+		if bundles[b.Name] != nil {
+			return fmt.Errorf("two bundles are named %s", b.Name)
+		}
+		bundles[b.Name] = b
+	}
+	p.Bundles = slices.SortedFunc(maps.Values(bundles), func(a, b *Bundle) int {
+		return cmp.Or(b.order.compare(a.order), cmp.Compare(b.Name, a.Name))
+	})
+	p.provides = slices.Collect(maps.Keys(provided))
+
+	channels := map[string]*Channel{}
+	for _, e := range bySchema[schemaChannel] {
+		if channels[e.Name] != nil {
+			return fmt.Errorf("two channels are named %s", e.Name)
+		}
+		channel, err := newChannel(e, bundles, warn)
+		if err != nil {
+			return err
+		}
+		channels[e.Name] = channel
+	}
+	if len(channels) == 0 {
+		return errors.New("it has no channel")
+	}
+	p.Channels = slices.SortedFunc(maps.Values(channels), func(a, b *Channel) int { return cmp.Compare(a.Name, b.Name) })
+	if p.DefaultChannel != "" && channels[p.DefaultChannel] == nil {
+		warn(fmt.Errorf("its default channel %s does not exist", p.DefaultChannel))
+	}
+
+	for _, e := range bySchema[schemaDeprecations] {
+		for _, notice := range e.Entries {
+			message := cmp.Or(strings.TrimSpace(notice.Message), "deprecated")
+			switch target := notice.Reference; {
+			case target.Schema == schemaPackage:
+				p.Deprecation = message
+			case target.Schema == schemaChannel && channels[target.Name] != nil:
+				channels[target.Name].Deprecation = message
+			case target.Schema == schemaBundle && bundles[target.Name] != nil:
+				bundles[target.Name].Deprecation = message
+			case target.Schema == schemaBundle:
+				p.removedBundles[target.Name] = message
+			}
+		}
+	}
+	return nil
+}
+
+func newBundle(e *entry, provided map[schema.GroupVersionKind]bool) (_ *Bundle, err error) {
+	b := &Bundle{Name: e.Name, Image: e.Image}
+	for _, p := range e.Properties {
+		api := schema.GroupVersionKind{Group: p.Value.Group, Version: p.Value.Version, Kind: p.Value.Kind}
+		switch p.Type {
+		case propertyPackage:
+			b.Version, b.Release = p.Value.Version, p.Value.Release
+		case propertyAPI:
+			provided[api] = true
+		case propertyRequiredAPI:
+			b.RequiredAPIs = append(b.RequiredAPIs, api)
+		case propertyRequiredPackage:
+			b.RequiredPackages = append(b.RequiredPackages, bundle.PackageRequirement{Name: p.Value.PackageName, Range: p.Value.VersionRange})
+		}
+	}
+	switch {
+	case b.Name == "":
+		return nil, errors.New("it has no name")
+	case b.Image == "":
+		return nil, errors.New("it has no image")
+	case b.Version == "":
+		return nil, errors.New("it has no olm.package property with a version")
+	}
+	b.order, err = parseOrder(b.Version, b.Release)
+	b.Release = strings.Join(b.order.release, ".")
+	return b, err
+}
+
+func newChannel(e *entry, bundles map[string]*Bundle, warn func(error)) (*Channel, error) {
+	if e.Name == "" || len(e.Entries) == 0 {
+		return nil, fmt.Errorf("channel %q needs a name and entries", e.Name)
+	}
+	channel := &Channel{Name: e.Name, entries: make([]channelEntry, len(e.Entries))}
+	for i, m := range e.Entries {
+		entry := channelEntry{bundle: bundles[m.Name], predecessors: m.Skips}
+		if entry.bundle == nil {
+			return nil, fmt.Errorf("channel %s lists the bundle %q, which the catalog lacks", e.Name, m.Name)
+		}
+		if m.Replaces != "" {
+			entry.predecessors = append(entry.predecessors, m.Replaces)
+		}
+		if m.SkipRange != "" {
+			var err error
+			if entry.skipRange, err = parseSkipRange(m.SkipRange); err != nil {
+				warn(fmt.Errorf("channel %s, entry %s: %w", e.Name, m.Name, err))
+			}
+		}
+		channel.entries[i] = entry
+	}
+	return channel, nil
+}
+
+func parseSkipRange(text string) (blang.Range, error) {
+	// The parser makes a nil function of an empty alternative, which would panic when it is asked.
+	for alternative := range strings.SplitSeq(text, "||") {
+		if _, err := blang.ParseRange(alternative); err != nil || strings.TrimSpace(alternative) == "" {
+			return nil, fmt.Errorf("skipRange %q is not a range, and is ignored", text)
+		}
+	}
+	return blang.ParseRange(text)
 }

@@ -3,19 +3,16 @@ package catalog
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"runtime"
 	"strings"
+
+	"olmx.dev/olmx/internal/format/message"
 )
 
 // ErrInvalid matches the refusal of a catalog's content.
 var ErrInvalid = errors.New("invalid catalog")
-
-type invalidError struct{ error }
-
-func (invalidError) Is(target error) bool { return target == ErrInvalid }
 
 // Load reads a catalog once, and writes each of its entries to all as a line of JSON. When all is nil, what resolution
 // does not need may go unread, and so unchecked.
@@ -88,7 +85,7 @@ func load(ctx context.Context, all io.Writer, documents func(context.Context, fu
 	for result := range results {
 		p := <-result
 		if errors.Is(p.err, errEntryTooLarge) {
-			cancel(invalidError{fmt.Errorf("%s: %w", p.file, p.err)})
+			cancel(message.Errorf(ErrInvalid, "%s: %w", p.file, p.err))
 		}
 		b.add(p)
 		if all != nil && p.entry != nil {
@@ -107,5 +104,5 @@ func load(ctx context.Context, all io.Writer, documents func(context.Context, fu
 			return index, nil
 		}
 	}
-	return nil, invalidError{errors.New(strings.Join(append([]string{"the catalog has no usable package"}, index.Problems...), "\n"))}
+	return nil, message.Errorf(ErrInvalid, "%s", strings.Join(append([]string{"the catalog has no usable package"}, index.Problems...), "\n"))
 }

@@ -9,6 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/message"
 )
 
 var (
@@ -48,7 +51,7 @@ type Resolution struct {
 	UpgradeAvailable string
 	Deprecations     Deprecations
 	RequiredAPIs     []schema.GroupVersionKind
-	RequiredPackages []PackageRequirement
+	RequiredPackages []bundle.PackageRequirement
 }
 
 // Deprecations holds a catalog's messages. An empty one means not deprecated.
@@ -62,26 +65,26 @@ type query struct {
 	installed *Bundle
 }
 
-// standing ranks the ways in which a catalog can answer, the best first.
-type standing int
+// rank orders the ways in which a catalog can answer, the best first.
+type rank int
 
 const (
-	inRange    standing = iota // It has a bundle in the range that may run now.
-	onTheWay                   // It has a step on a path into the range.
-	leaveAlone                 // It has the channel, but neither the installed bundle nor a successor.
+	inRange       rank = iota // It has a bundle in the range that may run now.
+	towardsRange              // It has a step on a path into the range.
+	keepInstalled             // It has the channel, but neither the installed bundle nor a successor.
 )
 
 // offer is one catalog's answer.
 type offer struct {
-	source   Source
-	pkg      *Package
-	bundle   *Bundle
-	standing standing
+	source Source
+	pkg    *Package
+	bundle *Bundle
+	rank   rank
 }
 
 func (o offer) compare(other offer) int {
 	return cmp.Or(
-		cmp.Compare(o.standing, other.standing),
+		cmp.Compare(o.rank, other.rank),
 		compareBool(o.bundle.Deprecation != "", other.bundle.Deprecation != ""),
 		cmp.Compare(other.source.Priority, o.source.Priority),
 	)
@@ -110,7 +113,7 @@ func resolve(sources []Source, request Request) (*Resolution, error) {
 	var offers []offer
 	for _, source := range sources {
 		if source.Index == nil && source.Err == nil {
-			return nil, failure(ErrLoading, "waiting for catalog %s to load", source.Name)
+			return nil, message.Errorf(ErrLoading, "waiting for catalog %s to load", source.Name)
 		}
 		if o, ok := q.offerOf(source); ok {
 			offers = append(offers, o)
@@ -121,20 +124,20 @@ func resolve(sources []Source, request Request) (*Resolution, error) {
 	for _, source := range sources {
 		fault := source.fault(q.Package)
 		if fault != "" && (len(offers) == 0 || offers[0].compare(offer{source: source, bundle: &Bundle{}}) > 0) {
-			return nil, failure(ErrPending, "catalog %s could decide the version of %s, but %s", source.Name, q.Package, fault)
+			return nil, message.Errorf(ErrPending, "catalog %s could decide the version of %s, but %s", source.Name, q.Package, fault)
 		}
 	}
 	if len(offers) == 0 {
 		return nil, q.explainNoOffer(sources)
 	}
 	best := offers[0]
-	if len(offers) > 1 && best.standing != leaveAlone && best.compare(offers[1]) == 0 {
+	if len(offers) > 1 && best.rank != keepInstalled && best.compare(offers[1]) == 0 {
 		return nil, explainTie(offers)
 	}
 	b := best.bundle
 	return &Resolution{
 		Catalog: best.source.Name, Name: b.Name, Version: b.Version, Release: b.Release, Image: b.Image,
-		UpgradeAvailable: q.heldBack(best), Deprecations: best.pkg.deprecations(q.Channels, b.Name),
+		UpgradeAvailable: q.upgradeOutsideRange(best), Deprecations: best.pkg.deprecations(q.Channels, b.Name),
 		RequiredAPIs: b.RequiredAPIs, RequiredPackages: b.RequiredPackages,
 	}, nil
 }
@@ -154,35 +157,30 @@ func (q query) offerOf(source Source) (offer, bool) {
 		return o, o.bundle != nil
 	}
 
-	current := p.counterpart(q.installed)
+	current := p.lookUp(q.installed)
 	candidates := g.bundles(func(e channelEntry) bool { return q.SelfCertified || e.bundle == current || e.follows(current) })
 	switch o.bundle = firstIn(candidates, q.wanted); {
 	case o.bundle != nil:
 	case q.wanted.holds(current.order.version):
 		// No walk from inside the range: it would pass through a version that the range leaves out on purpose.
-		o.bundle, o.standing = current, leaveAlone
+		o.bundle, o.rank = current, keepInstalled
 	default:
-		o.bundle, o.standing = g.firstStepTowards(current, q.wanted), onTheWay
+		o.bundle, o.rank = g.firstStepTowards(current, q.wanted), towardsRange
 	}
 	return o, o.bundle != nil
 }
 
-// counterpart returns the package's own record of an installed bundle, or else that bundle.
-func (p *Package) counterpart(installed *Bundle) *Bundle {
+// lookUp returns the package's own record of an installed bundle, or else that bundle.
+func (p *Package) lookUp(installed *Bundle) *Bundle {
 	if b := p.bundle(installed.Name); b != nil {
 		return b
 	}
-	for _, b := range p.Bundles {
-		if b.order.compare(installed.order) == 0 {
-			return b
-		}
-	}
-	return installed
+	return cmp.Or(first(p.Bundles, func(b *Bundle) bool { return b.order.compare(installed.order) == 0 }), installed)
 }
 
-// heldBack returns the version that would follow the offered one if there were no range.
-func (q query) heldBack(o offer) string {
-	if o.standing == onTheWay {
+// upgradeOutsideRange returns the version that would follow the offered one if there were no range.
+func (q query) upgradeOutsideRange(o offer) string {
+	if o.rank == towardsRange {
 		return ""
 	}
 	next := graph(o.pkg.channels(q.Channels)).bundles(func(e channelEntry) bool {
@@ -195,7 +193,7 @@ func (q query) heldBack(o offer) string {
 }
 
 func (p *Package) deprecations(channels []string, bundleName string) Deprecations {
-	d := Deprecations{Package: p.Deprecation, Bundle: p.retired[bundleName]}
+	d := Deprecations{Package: p.Deprecation, Bundle: p.removedBundles[bundleName]}
 	if b := p.bundle(bundleName); b != nil {
 		d.Bundle = b.Deprecation
 	}
@@ -207,4 +205,79 @@ func (p *Package) deprecations(channels []string, bundleName string) Deprecation
 	}
 	d.Channel = strings.Join(messages, "\n")
 	return d
+}
+
+// graph is the upgrade edges of some of a package's channels.
+type graph []*Channel
+
+// preferred orders bundles from the most wanted: not deprecated first, then the highest version and release.
+func preferred(a, b *Bundle) int {
+	return cmp.Or(compareBool(a.Deprecation != "", b.Deprecation != ""), b.order.compare(a.order), cmp.Compare(b.Name, a.Name))
+}
+
+// compareBool puts false first.
+func compareBool(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	}
+	return 1
+}
+
+// bundles returns the bundles of the entries that pass, once each, the preferred first.
+func (g graph) bundles(pass func(channelEntry) bool) []*Bundle {
+	var found []*Bundle
+	for _, channel := range g {
+		for _, entry := range channel.entries {
+			if pass(entry) {
+				found = append(found, entry.bundle)
+			}
+		}
+	}
+	slices.SortFunc(found, preferred)
+	return slices.Compact(found)
+}
+
+func (g graph) all() []*Bundle { return g.bundles(func(channelEntry) bool { return true }) }
+
+// follows reports whether the entry is a successor of a bundle. A skipRange never leads downwards: real ones are often
+// open at the top, and take in releases that came after their own.
+func (e channelEntry) follows(from *Bundle) bool {
+	return e.bundle != from && (slices.Contains(e.predecessors, from.Name) ||
+		e.skipRange != nil && e.bundle.order.compare(from.order) > 0 && e.skipRange(from.order.version))
+}
+
+func (g graph) successors(from *Bundle) []*Bundle {
+	return g.bundles(func(e channelEntry) bool { return e.follows(from) })
+}
+
+// firstStepTowards returns the next bundle on a shortest path into a range, or nil. Each step shortens the path, so
+// the walk ends even where the edges have a cycle.
+func (g graph) firstStepTowards(from *Bundle, wanted versionRange) *Bundle {
+	frontier := g.successors(from)
+	firstStep := map[*Bundle]*Bundle{from: from}
+	for _, b := range frontier {
+		firstStep[b] = b
+	}
+	for len(frontier) > 0 {
+		if target := firstIn(frontier, wanted); target != nil {
+			return firstStep[target]
+		}
+		var next []*Bundle
+		for _, b := range frontier {
+			for _, successor := range g.bundles(func(e channelEntry) bool { return e.follows(b) && firstStep[e.bundle] == nil }) {
+				firstStep[successor] = firstStep[b]
+				next = append(next, successor)
+			}
+		}
+		slices.SortFunc(next, preferred)
+		frontier = next
+	}
+	return nil
+}
+
+func firstIn(bundles []*Bundle, wanted versionRange) *Bundle {
+	return first(bundles, func(b *Bundle) bool { return wanted.holds(b.order.version) })
 }

@@ -9,6 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/format/message"
 )
 
 // Source is one available catalog. With neither an Index nor an Err, it is still loading.
@@ -131,7 +133,7 @@ func (s *Store) selected(selector labels.Selector) (sources []Source, known bool
 func (s *Store) Resolve(request Request) (*Resolution, error) {
 	sources, known := s.selected(request.Selector)
 	if !known {
-		return nil, failure(ErrLoading, "waiting for the catalogs to load")
+		return nil, message.Errorf(ErrLoading, "waiting for the catalogs to load")
 	}
 	return resolve(sources, request)
 }

@@ -9,20 +9,21 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"golang.org/x/sync/singleflight"
+
+	"olmx.dev/olmx/internal/format/message"
 )
 
-// ErrInvalid matches what no retry can mend: a bad reference, an image over a limit, a path that leads outside.
+// ErrInvalid matches what no retry can fix: a bad reference, an image over a limit, a path that leads outside.
 var ErrInvalid = errors.New("invalid image")
 
-type invalidError struct{ error }
-
-func (invalidError) Is(target error) bool { return target == ErrInvalid }
-
-func invalidf(format string, args ...any) error { return invalidError{fmt.Errorf(format, args...)} }
+func invalidf(format string, args ...any) error { return message.Errorf(ErrInvalid, format, args...) }
 
 // Options configure a Client. The zero value pulls anonymously and keeps nothing.
 type Options struct {
@@ -156,4 +157,81 @@ func (c *Client) openOrDownload(ctx context.Context, store cache, src *source, k
 			}
 		}
 	}
+}
+
+// CatalogLabel is the image label that names a catalog's root directory.
+const CatalogLabel = "operators.operatorframework.io.index.configs.v1"
+
+// kind says which part of an image is wanted, and how large it may be.
+type kind struct {
+	name string
+	// rootLabel names the label that holds the content's root directory. Without one, that is the image's root.
+	rootLabel string
+	// dirs are the directories to keep, below the root. None means all.
+	dirs []string
+
+	maxBytes int64
+	maxFiles int
+	// maxImageBytes bounds what is decompressed only to be skipped, such as an operating system.
+	maxImageBytes int64
+	timeout       time.Duration
+}
+
+var (
+	bundleKind = kind{
+		name: "bundle", dirs: []string{"manifests", "metadata"},
+		maxBytes: 64 << 20, maxFiles: 5000, maxImageBytes: 1 << 30, timeout: 5 * time.Minute,
+	}
+	catalogKind = kind{
+		name: "catalog", rootLabel: CatalogLabel,
+		maxBytes: 4 << 30, maxFiles: 200_000, maxImageBytes: 32 << 30, timeout: time.Hour,
+	}
+)
+
+// scope is the part of one image that is unpacked. Its paths are absolute and clean.
+type scope struct {
+	root string
+	dirs []string
+}
+
+func (k kind) scope(root string) scope {
+	s := scope{root: path.Join("/", root)}
+	for _, dir := range k.dirs {
+		s.dirs = append(s.dirs, path.Join(s.root, dir))
+	}
+	if s.dirs == nil {
+		s.dirs = []string{s.root}
+	}
+	return s
+}
+
+// holds reports whether name is part of the content.
+func (s scope) holds(name string) bool {
+	return slices.ContainsFunc(s.dirs, func(dir string) bool { return within(name, dir) })
+}
+
+// holdsOrLeadsTo reports whether name is part of the content, or a directory above it.
+func (s scope) holdsOrLeadsTo(name string) bool { return s.holds(name) || within(s.root, name) }
+
+func within(name, dir string) bool {
+	rest, ok := strings.CutPrefix(name, dir)
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
+}
+
+// budget counts files and bytes against a kind's limits.
+type budget struct {
+	kind  kind
+	files int
+	bytes int64
+}
+
+func (b *budget) spend(name string, size int64) error {
+	if b.files++; b.files > b.kind.maxFiles {
+		return invalidf("%s: the %s has more than %d files, the limit", name, b.kind.name, b.kind.maxFiles)
+	}
+	if size > b.kind.maxBytes-b.bytes {
+		return invalidf("%s: the %s unpacks to more than %s, the limit", name, b.kind.name, message.Size(b.kind.maxBytes))
+	}
+	b.bytes += size
+	return nil
 }

@@ -1,7 +1,6 @@
 package image
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,6 +17,8 @@ import (
 	ociv1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"olmx.dev/olmx/internal/format/message"
 )
 
 const (
@@ -55,7 +56,7 @@ func (c *Client) source(ctx context.Context, ref string) (*source, error) {
 	}
 	if _, byDigest := parsed.(name.Digest); byDigest {
 		if src.digest, err = ociv1.NewHash(parsed.Identifier()); err != nil {
-			return nil, invalidError{err}
+			return nil, invalidf("%w", err)
 		}
 	} else if src.digest, err = src.resolve(ctx, parsed.Identifier()); err != nil {
 		return nil, explain(err, src.repository)
@@ -132,18 +133,17 @@ func (s *source) manifest(ctx context.Context) (*ociv1.Manifest, error) {
 		if got.MediaType.IsSchema1() {
 			return nil, invalidf("the image has a Docker schema 1 manifest, which is obsolete: build or push it again")
 		}
-		index, err := ociv1.ParseIndexManifest(bytes.NewReader(got.Manifest))
-		if err == nil && len(index.Manifests) == 0 && !got.MediaType.IsIndex() {
-			manifest, err := ociv1.ParseManifest(bytes.NewReader(got.Manifest))
-			if err != nil {
-				return nil, invalidf("read the manifest: %w", err)
-			}
-			return manifest, nil
+		var either struct {
+			ociv1.Manifest
+			Manifests []ociv1.Descriptor `json:"manifests"`
 		}
-		if err != nil {
+		if err := json.Unmarshal(got.Manifest, &either); err != nil {
 			return nil, invalidf("read the manifest: %w", err)
 		}
-		if digest, err = choosePlatform(index.Manifests); err != nil {
+		if len(either.Manifests) == 0 && !got.MediaType.IsIndex() {
+			return &either.Manifest, nil
+		}
+		if digest, err = choosePlatform(either.Manifests); err != nil {
 			return nil, err
 		}
 	}
@@ -175,7 +175,7 @@ func choosePlatform(images []ociv1.Descriptor) (ociv1.Hash, error) {
 
 func (s *source) label(ctx context.Context, config ociv1.Descriptor, label string) (string, error) {
 	if config.Size > maxConfigBytes {
-		return "", invalidf("the image's config is larger than %s, the limit", byteSize(maxConfigBytes))
+		return "", invalidf("the image's config is larger than %s, the limit", message.Size(maxConfigBytes))
 	}
 	var file struct {
 		Config struct{ Labels map[string]string }
@@ -209,15 +209,14 @@ func (s *source) readBlob(ctx context.Context, blob ociv1.Descriptor, report fun
 	defer body.Close()
 	stream := &blobReader{body: body, left: blob.Size, report: report}
 	err = use(stream)
-	var malformed malformedError
-	if err != nil && !errors.As(err, &malformed) {
+	if err != nil && !errors.As(err, &malformedError{}) {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, stream); err != nil {
 		return err
 	}
 	if err != nil {
-		return invalidError{err}
+		return invalidf("%w", err)
 	}
 	return nil
 }
@@ -242,4 +241,80 @@ func (r *blobReader) Read(p []byte) (n int, _ error) {
 		r.err = errors.New("what the registry sent does not match its digest")
 	}
 	return n, r.err
+}
+
+// Mirror redirects the pulls of every repository at or below From to the same place below To.
+type Mirror struct{ From, To string }
+
+// ParseMirrors reads mirrors of the form FROM=TO.
+func ParseMirrors(texts []string) ([]Mirror, error) {
+	var mirrors []Mirror
+	for _, text := range texts {
+		from, to, _ := strings.Cut(text, "=")
+		mirror := Mirror{From: strings.TrimSuffix(from, "/"), To: strings.TrimSuffix(to, "/")}
+		for _, prefix := range []string{mirror.From, mirror.To} {
+			if _, err := name.NewRepository(prefix + "/repository"); err != nil || prefix == "" || strings.Contains(prefix, "//") {
+				return nil, fmt.Errorf("mirror %q: write FROM=TO, each a registry with an optional path, such as quay.io=mirror.example.com/quay", text)
+			}
+		}
+		mirrors = append(mirrors, mirror)
+	}
+	return mirrors, nil
+}
+
+// CheckReference returns an error that matches ErrInvalid unless ref is an image reference.
+func CheckReference(ref string) error {
+	_, err := parse(ref)
+	return err
+}
+
+func parse(ref string) (name.Reference, error) {
+	parsed, err := name.ParseReference(ref)
+	if err != nil || strings.Contains(ref, "://") {
+		return nil, invalidf("not an image reference: write REGISTRY/REPOSITORY:TAG or REGISTRY/REPOSITORY@sha256:DIGEST, with the repository in lower case")
+	}
+	return parsed, nil
+}
+
+// repositoryOf returns ref as it was written, less its tag and digest.
+func repositoryOf(ref string) string {
+	ref, _, _ = strings.Cut(ref, "@")
+	if colon := strings.LastIndexByte(ref, ':'); colon > strings.LastIndexByte(ref, '/') {
+		return ref[:colon]
+	}
+	return ref
+}
+
+// canonical gives Docker Hub's several names one spelling.
+func canonical(repository string) string {
+	for _, alias := range []string{name.DefaultRegistry, "registry-1.docker.io"} {
+		if within(repository, alias) {
+			return "docker.io" + repository[len(alias):]
+		}
+	}
+	return repository
+}
+
+// mirrored returns the repository to pull from: that of the mirror with the longest prefix, if any has one.
+func mirrored(repository name.Repository, mirrors []Mirror) string {
+	full := canonical(repository.Name())
+	best, longest := repository.Name(), 0
+	for _, mirror := range mirrors {
+		if from := canonical(mirror.From); within(full, from) && len(from) > longest {
+			best, longest = mirror.To+full[len(from):], len(from)
+		}
+	}
+	return best
+}
+
+// repository parses a repository's name, and marks it for plain HTTP where that is allowed.
+func (c *Client) repository(text string) (name.Repository, error) {
+	repository, err := name.NewRepository(text)
+	if err == nil && c.transport.allowsHTTP(repository.RegistryStr()) {
+		repository, err = name.NewRepository(text, name.Insecure)
+	}
+	if err != nil {
+		return name.Repository{}, invalidf("repository %s: %w", text, err)
+	}
+	return repository, nil
 }

@@ -72,16 +72,16 @@ func worthRetrying(status int) bool {
 
 // send makes one request, and cancels it when no byte has moved for too long.
 func (t *registryTransport) send(request *http.Request) (*http.Response, error) {
-	base, err := t.trusting()
+	base, err := t.baseTransport()
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
-	dog := &watchdog{ctx: ctx, timeout: t.opts.StallTimeout, timer: time.AfterFunc(t.opts.StallTimeout, func() { cancel(errStalled) })}
-	release := func() { dog.timer.Stop(); cancel(nil) }
+	watchdog := &watchdog{ctx: ctx, timeout: t.opts.StallTimeout, timer: time.AfterFunc(t.opts.StallTimeout, func() { cancel(errStalled) })}
+	release := func() { watchdog.timer.Stop(); cancel(nil) }
 	request = request.WithContext(ctx)
 	if request.Body != nil && request.Body != http.NoBody {
-		request.Body = &watchedBody{ReadCloser: request.Body, dog: dog, release: func() {}}
+		request.Body = &watchedBody{ReadCloser: request.Body, watchdog: watchdog, release: func() {}}
 	}
 	response, err := base.RoundTrip(request)
 	if err != nil {
@@ -90,9 +90,9 @@ func (t *registryTransport) send(request *http.Request) (*http.Response, error) 
 		if errors.As(err, &header) && string(header.RecordHeader[:]) == "HTTP/" && !t.allowsHTTP(request.URL.Host) {
 			return nil, errAnsweredHTTP
 		}
-		return nil, dog.blame(err)
+		return nil, watchdog.stallOr(err)
 	}
-	response.Body = &watchedBody{ReadCloser: response.Body, dog: dog, release: release}
+	response.Body = &watchedBody{ReadCloser: response.Body, watchdog: watchdog, release: release}
 	return response, nil
 }
 
@@ -102,8 +102,8 @@ type watchdog struct {
 	timer   *time.Timer
 }
 
-// blame tells a stall from the cancellation that it caused.
-func (w *watchdog) blame(err error) error {
+// stallOr tells a stall from the cancellation that it caused.
+func (w *watchdog) stallOr(err error) error {
 	if err != nil && !errors.Is(err, io.EOF) && errors.Is(context.Cause(w.ctx), errStalled) {
 		return errStalled
 	}
@@ -112,14 +112,14 @@ func (w *watchdog) blame(err error) error {
 
 type watchedBody struct {
 	io.ReadCloser
-	dog     *watchdog
-	release func()
+	watchdog *watchdog
+	release  func()
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
-	b.dog.timer.Reset(b.dog.timeout)
+	b.watchdog.timer.Reset(b.watchdog.timeout)
 	n, err := b.ReadCloser.Read(p)
-	return n, b.dog.blame(err)
+	return n, b.watchdog.stallOr(err)
 }
 
 func (b *watchedBody) Close() error {
@@ -127,8 +127,8 @@ func (b *watchedBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
-// trusting returns a transport that trusts what the CA directory holds now.
-func (t *registryTransport) trusting() (*http.Transport, error) {
+// baseTransport returns a transport that trusts what the CA directory holds now.
+func (t *registryTransport) baseTransport() (*http.Transport, error) {
 	extra, err := readCertificates(t.opts.CADir)
 	if err != nil {
 		return nil, fmt.Errorf("read the registry CAs: %w", err)

@@ -29,7 +29,7 @@ func Setup(mgr ctrl.Manager) error {
 	r := &reconciler{client: client.WithFieldOwner(mgr.GetClient(), "olmx-set"), live: mgr.GetAPIReader()}
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1alpha1.ClusterExtensionSet{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Watches(&v1.ClusterExtension{}, handler.EnqueueRequestsFromMapFunc(r.setsConcerned)).
+		Watches(&v1.ClusterExtension{}, handler.EnqueueRequestsFromMapFunc(r.affectedSets)).
 		Complete(r)
 }
 
@@ -38,8 +38,8 @@ type reconciler struct {
 	live   client.Reader
 }
 
-// setsConcerned returns the set that owns an extension, and any that wants its name.
-func (r *reconciler) setsConcerned(ctx context.Context, ext client.Object) []ctrl.Request {
+// affectedSets returns the set that owns an extension, and any that wants its name.
+func (r *reconciler) affectedSets(ctx context.Context, ext client.Object) []ctrl.Request {
 	var sets v1alpha1.ClusterExtensionSetList
 	if err := r.client.List(ctx, &sets, client.UnsafeDisableDeepCopy); err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "list ClusterExtensionSets")
@@ -71,7 +71,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	p, err := makePlan(set, existing.Items)
 	if err == nil {
-		err = r.carryOut(ctx, p)
+		err = r.apply(ctx, p)
 	}
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
 		return ctrl.Result{}, nil // The cache was behind, and its catching up wakes the set.
@@ -79,7 +79,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 
 	before := set.DeepCopy()
 	if set.Status = statusOf(set, p, err); errors.Is(err, config.ErrInvalid) {
-		err = nil // Only an edit can mend it.
+		err = nil // Only an edit can fix it.
 	}
 	if !equality.Semantic.DeepEqual(before.Status, set.Status) {
 		err = errors.Join(err, client.IgnoreNotFound(r.client.Status().Patch(ctx, set, client.MergeFrom(before))))
@@ -90,8 +90,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 // plan is what a set wants of the cluster's extensions.
 type plan struct {
 	modules []module
-	// leaving are the set's own extensions that its profile no longer runs.
-	leaving []*v1.ClusterExtension
+	// removed are the set's own extensions that its profile no longer runs.
+	removed []*v1.ClusterExtension
 }
 
 // module is one that the profile runs. live is nil while there is no extension of its name.
@@ -114,7 +114,7 @@ func makePlan(set *v1alpha1.ClusterExtensionSet, existing []v1.ClusterExtension)
 		if at := slices.IndexFunc(p.modules, func(m module) bool { return m.desired.Name == live.Name }); at >= 0 {
 			p.modules[at].live, p.modules[at].foreign = live, !owns(set, live)
 		} else if owns(set, live) {
-			p.leaving = append(p.leaving, live)
+			p.removed = append(p.removed, live)
 		}
 	}
 	return p, nil
@@ -132,9 +132,9 @@ func asTree(spec v1.ClusterExtensionSpec) (tree any) {
 	return tree
 }
 
-// carryOut tries every write before it makes one, so that a module which the server refuses, for a changed namespace
+// apply tries every write before it makes one, so that a module which the server refuses, for a changed namespace
 // say, leaves the others as they are too.
-func (r *reconciler) carryOut(ctx context.Context, p *plan) error {
+func (r *reconciler) apply(ctx context.Context, p *plan) error {
 	changed := slices.DeleteFunc(slices.Clone(p.modules), func(m module) bool { return !m.needsWrite() })
 	var refused config.Problems
 	for _, m := range changed {
@@ -152,7 +152,7 @@ func (r *reconciler) carryOut(ctx context.Context, p *plan) error {
 			return err
 		}
 	}
-	for _, ext := range p.leaving {
+	for _, ext := range p.removed {
 		if ext.DeletionTimestamp != nil {
 			continue
 		}

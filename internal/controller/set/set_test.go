@@ -21,6 +21,9 @@ import (
 
 // TestWorkedExample follows the manual's set through its life. It has its own cluster, since its policies reach everything.
 func TestWorkedExample(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs a control plane")
+	}
 	c, ctx := harness.New(t, sandbox.Options{}), t.Context()
 	set := harness.Object(t, "%s", fixtures.CodeBlocks(t, "docs/sets.md", "yaml")[0])
 	edit := func(spec string) {

@@ -36,7 +36,7 @@ func statusOf(set *v1alpha1.ClusterExtensionSet, p *plan, err error) v1alpha1.Cl
 				waiting = append(waiting, entry.Name)
 			}
 		}
-		for _, ext := range p.leaving {
+		for _, ext := range p.removed {
 			waiting = append(waiting, ext.Name+" (being removed)")
 		}
 		slices.Sort(waiting)

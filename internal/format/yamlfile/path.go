@@ -69,7 +69,7 @@ func (d Document) Text(path string) string {
 // IsMapping reports whether the document is one.
 func (d Document) IsMapping() bool { return d.root != nil && d.root.Kind == yaml.MappingNode }
 
-// Items returns the items of the list at path, as documents that are yet to be fitted.
+// Items returns the items of the list at path, as documents that are not normalized yet.
 func (d Document) Items(path string) []Document {
 	var items []Document
 	if n, _ := d.find(path); n != nil && n.Kind == yaml.SequenceNode {

@@ -7,8 +7,6 @@ import (
 
 	"github.com/tidwall/gjson"
 	"go.yaml.in/yaml/v3"
-
-	"olmx.dev/olmx/internal/format/shape"
 )
 
 // FromJSON returns valid JSON as one YAML document that Kubernetes reads to the same values. Keys keep their order.
@@ -52,7 +50,7 @@ var base60 = regexp.MustCompile(`^[-+]?[0-9][0-9_]*(:[0-5]?[0-9])+(\.[0-9_]*)?$`
 func textNode(text string) *yaml.Node {
 	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
 	kind, _ := resolve(n)
-	if kind != shape.String || text == "" || text == "<<" || text == "=" || text[0] <= ' ' ||
+	if kind != StringKind || text == "" || text == "<<" || text == "=" || text[0] <= ' ' ||
 		text[0] <= '9' && base60.MatchString(text) || strings.ContainsAny(text, "\u0085\u2028\u2029") {
 		n.Style = yaml.DoubleQuotedStyle
 	}

@@ -5,16 +5,19 @@ package yamlfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
 
-	"olmx.dev/olmx/internal/format/shape"
+	"olmx.dev/olmx/internal/format/message"
 )
 
 // MaxDepth is how deeply a document may nest.
@@ -47,7 +50,7 @@ type Document struct {
 // to may exceed limit bytes. A duplicate key is an error. Every error is an *Error, or joins several.
 func Read(data []byte, limit int) ([]Document, error) {
 	if len(data) > limit {
-		return nil, &Error{Message: "larger than the limit of " + Size(limit)}
+		return nil, &Error{Message: "larger than the limit of " + message.Size(limit)}
 	}
 	docs, err := Parse(data)
 	if err != nil {
@@ -56,12 +59,12 @@ func Read(data []byte, limit int) ([]Document, error) {
 	var errs []error
 	budget := NewBudget(limit)
 	for i := range docs {
-		var misfits []Misfit
-		if docs[i].JSON, misfits, err = docs[i].Fit(shape.Anything, budget); err != nil {
+		var mismatches []Mismatch
+		if docs[i].JSON, mismatches, err = docs[i].Normalize(Anything, budget); err != nil {
 			return nil, err
 		}
-		for _, misfit := range misfits {
-			errs = append(errs, &Error{Line: misfit.Line, Message: misfit.Path + ": " + misfit.Message})
+		for _, mismatch := range mismatches {
+			errs = append(errs, &Error{Line: mismatch.Line, Message: mismatch.Path + ": " + mismatch.Message})
 		}
 	}
 	if len(errs) > 0 {
@@ -70,7 +73,7 @@ func Read(data []byte, limit int) ([]Document, error) {
 	return docs, nil
 }
 
-// Parse only checks a file's syntax and splits it. It is for callers that choose a shape for each document and call Fit.
+// Parse only checks a file's syntax and splits it. It is for callers that choose a schema for each document and call Normalize.
 func Parse(data []byte) ([]Document, error) {
 	text, err := toUTF8(data)
 	if err != nil {
@@ -142,23 +145,96 @@ func syntaxError(err error, text []byte) *Error {
 	if strings.HasPrefix(match[2], "unknown anchor") {
 		line = 0
 	}
-	message := "not valid YAML: " + match[2]
+	reason := "not valid YAML: " + match[2]
 	for _, likely := range likelyCauses {
 		if at := likely.pattern.FindIndex(text); at != nil {
-			message += fmt.Sprintf("; line %d %s", lineAt(text, at[0]), likely.cause)
+			reason += fmt.Sprintf("; line %d %s", lineAt(text, at[0]), likely.cause)
 		}
 	}
-	return &Error{Line: line, Message: message}
+	return &Error{Line: line, Message: reason}
 }
 
 func tooDeep(line int) *Error {
 	return &Error{Line: line, Message: fmt.Sprintf("nested deeper than the limit of %d levels", MaxDepth)}
 }
 
-// Size returns a limit in bytes as messages name it.
-func Size(n int) string {
-	if n >= 1<<20 && n%(1<<20) == 0 {
-		return fmt.Sprintf("%d MiB", n>>20)
+const bom = "\uFEFF"
+
+func toUTF8(data []byte) ([]byte, error) {
+	if order, ok := utf16Order(data); ok {
+		var err error
+		if data, err = unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data); err != nil {
+			return nil, &Error{Message: "not valid UTF-16: " + err.Error()}
+		}
 	}
-	return fmt.Sprintf("%d bytes", n)
+	if bytes.Contains(data, []byte(bom)) {
+		// Files that were joined have a mark at the start of each.
+		data = bytes.ReplaceAll(bytes.TrimLeft(data, bom), []byte("\n"+bom), []byte("\n"))
+	}
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+		at := bytes.IndexFunc(data, func(r rune) bool { return r == utf8.RuneError || r == 0 })
+		return nil, &Error{Line: lineAt(data, at), Message: "not UTF-8 or UTF-16 text; save the file as UTF-8"}
+	}
+	return data, nil
+}
+
+// utf16Order knows UTF-16 by its mark, or else by the zero half of an ASCII first character.
+func utf16Order(data []byte) (unicode.Endianness, bool) {
+	if len(data) < 2 {
+		return unicode.BigEndian, false
+	}
+	if data[0] == 0xFF && data[1] == 0xFE || data[0] != 0 && data[1] == 0 {
+		return unicode.LittleEndian, true
+	}
+	return unicode.BigEndian, data[0] == 0xFE && data[1] == 0xFF || data[0] == 0 && data[1] != 0
+}
+
+func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
+
+// parseJSON reads a stream of JSON values, not all of which a YAML parser takes (surrogate pairs, long keys).
+// It reports false for anything else, such as YAML's flow style.
+func parseJSON(text []byte) ([]*yaml.Node, bool) {
+	if start := bytes.TrimSpace(text); len(start) == 0 || start[0] != '{' && start[0] != '[' {
+		return nil, false
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	stream := &yaml.Node{}
+	open := []*yaml.Node{stream}
+	for line, offset := 1, int64(0); len(open) <= MaxDepth+1; {
+		token, err := decoder.Token()
+		if err != nil {
+			return stream.Content, errors.Is(err, io.EOF) && len(open) == 1
+		}
+		line += bytes.Count(text[offset:decoder.InputOffset()], []byte("\n"))
+		offset = decoder.InputOffset()
+		if token == json.Delim('}') || token == json.Delim(']') {
+			open = open[:len(open)-1]
+			continue
+		}
+		node, parent := jsonNode(token), open[len(open)-1]
+		node.Line = line
+		parent.Content = append(parent.Content, node)
+		if node.Kind != yaml.ScalarNode {
+			open = append(open, node)
+		}
+	}
+	return nil, false
+}
+
+func jsonNode(token json.Token) *yaml.Node {
+	switch token := token.(type) {
+	case json.Delim:
+		if token == '{' {
+			return &yaml.Node{Kind: yaml.MappingNode}
+		}
+		return &yaml.Node{Kind: yaml.SequenceNode}
+	case string:
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Style: yaml.DoubleQuotedStyle, Value: token}
+	case nil:
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}
+	}
+	node := &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(token)}
+	node.Tag = node.ShortTag()
+	return node
 }

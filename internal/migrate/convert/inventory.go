@@ -22,7 +22,6 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/format/shape"
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
@@ -155,8 +154,8 @@ func (inv *Inventory) add(root gjson.Result, from Origin, found *Findings) {
 }
 
 func explainType(typeErr *json.UnmarshalTypeError) string {
-	wanted := shape.Of(typeErr.Type).Kind
-	if wanted == shape.String && (typeErr.Value == "number" || typeErr.Value == "bool") {
+	wanted := yamlfile.SchemaOf(typeErr.Type).Kind
+	if wanted == yamlfile.StringKind && (typeErr.Value == "number" || typeErr.Value == "bool") {
 		return "must be text; quote it"
 	}
 	return "must be " + wanted.String()

@@ -10,7 +10,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/format/suggest"
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/migrate/convert"
 )
 
@@ -120,7 +120,7 @@ func unknown(key Key, what string, known []Key) *Plan {
 		names = append(names, other.String())
 	}
 	plan := &Plan{Subscription: key.String(), key: key}
-	plan.refusef("there is no such %s%s", what, suggest.Hint(key.String(), names))
+	plan.refusef("there is no such %s%s", what, message.Hint(key.String(), names))
 	return plan
 }
 

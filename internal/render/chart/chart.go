@@ -17,8 +17,8 @@ import (
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
-// mark ends every file. It also keeps Helm, which trims each document, from cutting the last line break off a value.
-const mark = "# Written by olmx render.\n"
+// footer ends every file. It also keeps Helm, which trims each document, from cutting the last line break off a value.
+const footer = "# Written by olmx render.\n"
 
 // maxYAMLBytes stays under the 5 MiB that Helm loads of one file. JSON, with no indentation, is far smaller.
 const maxYAMLBytes = 4 << 20
@@ -37,7 +37,7 @@ func Files(name string, b *bundle.Bundle, objects []manifest.Object) (map[string
 	if err != nil {
 		return nil, err
 	}
-	files := map[string][]byte{"Chart.yaml": append(metadata, mark...), "values.yaml": []byte(mark)}
+	files := map[string][]byte{"Chart.yaml": append(metadata, footer...), "values.yaml": []byte(footer)}
 	for i, obj := range objects {
 		stem := unsafeInFileName.ReplaceAllString(strings.ToLower(obj.Kind+"-"+obj.Name), "-")
 		if files[fmt.Sprintf("templates/%03d-%.80s.yaml", i, stem)], err = template(obj); err != nil {
@@ -58,7 +58,7 @@ func template(obj manifest.Object) ([]byte, error) {
 		json.HTMLEscape(escaped, obj.JSON())
 		text = append(escaped.Bytes(), '\n')
 	}
-	return append(bytes.ReplaceAll(text, []byte("{{"), []byte(`{{ "{{" }}`)), mark...), nil
+	return append(bytes.ReplaceAll(text, []byte("{{"), []byte(`{{ "{{" }}`)), footer...), nil
 }
 
 // Write makes dir hold just these files, or else leaves it as it was. It replaces only what it wrote earlier.
@@ -104,7 +104,7 @@ func checkReplaceable(dir string) error {
 		case err != nil || entry.IsDir():
 			return err
 		case entry.Type().IsRegular():
-			if data, err := os.ReadFile(path); err != nil || bytes.HasSuffix(data, []byte(mark)) {
+			if data, err := os.ReadFile(path); err != nil || bytes.HasSuffix(data, []byte(footer)) {
 				return err
 			}
 		}

@@ -69,8 +69,8 @@ func checkChart(t *testing.T, b *bundle.Bundle, config string) {
 
 func TestWriteReplacesOnlyItsOwnFiles(t *testing.T) {
 	dir := t.TempDir()
-	require.NoError(t, Write(dir, map[string][]byte{"templates/old.yaml": []byte(mark)}))
-	require.NoError(t, Write(dir, map[string][]byte{"templates/new.yaml": []byte(mark)}))
+	require.NoError(t, Write(dir, map[string][]byte{"templates/old.yaml": []byte(footer)}))
+	require.NoError(t, Write(dir, map[string][]byte{"templates/new.yaml": []byte(footer)}))
 	assert.NoFileExists(t, filepath.Join(dir, "templates/old.yaml"))
 
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "notes"), []byte("mine"), 0o644))

@@ -62,21 +62,21 @@ func compareSteps(a, b string) int {
 // Report gathers a config's problems and warnings from every layer of validation.
 //
 // A value that the schema refuses is left out, so that the later layers can still check the rest. The report drops
-// what they then say about the gap.
+// what they then say about its absence.
 type Report struct {
 	problems, warnings Problems
-	// gaps are the paths of what was left out, and of what a misspelt key was meant to be. around are their parents.
-	gaps, around, reported map[string]bool
+	// omitted holds the paths of what was left out, and of what a misspelt key was meant to be. parents holds their parents.
+	omitted, parents, reported map[string]bool
 }
 
 // NewReport returns an empty report.
 func NewReport() *Report {
-	return &Report{gaps: map[string]bool{}, around: map[string]bool{}, reported: map[string]bool{}}
+	return &Report{omitted: map[string]bool{}, parents: map[string]bool{}, reported: map[string]bool{}}
 }
 
 // Problemf adds a problem.
 func (r *Report) Problemf(path, format string, args ...any) {
-	if !r.inGap(path) {
+	if !r.isOmitted(path) {
 		r.problems = append(r.problems, Problem{path, fmt.Sprintf(format, args...)})
 		r.reported[path] = true
 	}
@@ -84,7 +84,7 @@ func (r *Report) Problemf(path, format string, args ...any) {
 
 // Warnf adds a warning.
 func (r *Report) Warnf(path, format string, args ...any) {
-	if !r.inGap(path) && !r.around[path] {
+	if !r.isOmitted(path) && !r.parents[path] {
 		r.warnings = append(r.warnings, Problem{path, fmt.Sprintf(format, args...)})
 	}
 }
@@ -92,7 +92,7 @@ func (r *Report) Warnf(path, format string, args ...any) {
 // Add adds broken rules whose paths are in the config.
 func (r *Report) Add(faults ...podcheck.Fault) {
 	for _, fault := range faults {
-		if !fault.Missing || !r.around[fault.Path] {
+		if !fault.Missing || !r.parents[fault.Path] {
 			r.Problemf(fault.Path, "%s", fault.Message)
 		}
 	}
@@ -120,14 +120,14 @@ func (r *Report) Problems() Problems { return r.problems.Sorted() }
 // Warnings returns the settings that are valid, and probably not what was meant.
 func (r *Report) Warnings() Problems { return r.warnings.Sorted() }
 
-func (r *Report) leaveGap(path string) {
-	r.gaps[path] = true
-	r.around[path[:max(strings.LastIndexAny(path, ".["), 0)]] = true
+func (r *Report) omit(path string) {
+	r.omitted[path] = true
+	r.parents[path[:max(strings.LastIndexAny(path, ".["), 0)]] = true
 }
 
-func (r *Report) inGap(path string) bool {
-	for i := 0; len(r.gaps) > 0 && i <= len(path); i++ {
-		if (i == len(path) || path[i] == '.' || path[i] == '[') && r.gaps[path[:i]] {
+func (r *Report) isOmitted(path string) bool {
+	for i := 0; len(r.omitted) > 0 && i <= len(path); i++ {
+		if (i == len(path) || path[i] == '.' || path[i] == '[') && r.omitted[path[:i]] {
 			return true
 		}
 	}

@@ -4,16 +4,22 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"sort"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	"github.com/tidwall/gjson"
+	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/schema"
 )
 
 // applyTo returns obj with the step applied, or reports why that cannot be.
@@ -78,7 +84,7 @@ func applyOperations(object []byte, operations []config.Operation) (patched []by
 func explainOperation(err error) string {
 	switch _, tooLarge := errors.AsType[*jsonpatch.AccumulatedCopySizeError](err); {
 	case tooLarge:
-		return fmt.Sprintf("the copies are larger than the limit of %s", yamlfile.Size(config.MaxBytes))
+		return fmt.Sprintf("the copies are larger than the limit of %s", message.Size(config.MaxBytes))
 	case errors.Is(err, jsonpatch.ErrTestFailed):
 		return "the object has another value there"
 	case errors.Is(err, jsonpatch.ErrMissing):
@@ -87,4 +93,152 @@ func explainOperation(err error) string {
 		return "the list has no such index"
 	}
 	return err.Error()
+}
+
+// maxObjectBytes is far above what an API server stores. It stops patches that each add a little from adding up.
+const maxObjectBytes = 8 << 20
+
+// accept turns a step's raw result into an object, or reports what is wrong with it. The problems found here have
+// paths in the object, which are then traced into the step.
+func (s *step) accept(before manifest.Object, kind bundle.Kind, raw []byte, report *config.Report) (manifest.Object, bool) {
+	var tree map[string]any
+	if err := kjson.Unmarshal(raw, &tree); err != nil || tree == nil {
+		report.Problemf(s.path, "does not leave %s an object", before.Ref)
+		return before, false
+	}
+	problems := slices.Concat(protectedChanges(before, tree), s.misspeltContainers(before, tree))
+	bySchema := schemaProblems(before, raw)
+	after, byType := normalize(before, kind, raw)
+	// Both find unknown fields and wrong types, and the schema says more about them.
+	if len(bySchema) > 0 {
+		problems = append(problems, bySchema...)
+	} else {
+		problems = append(problems, byType...)
+	}
+	for _, problem := range problems {
+		origin := s.locate(tree, yamlfile.Split(problem.Path))
+		report.Problemf(origin.Path, "%s", origin.Describe(before.Ref, problem.Path, problem.Message))
+	}
+	return after, len(problems) == 0
+}
+
+func protectedChanges(before manifest.Object, after map[string]any) config.Problems {
+	var problems config.Problems
+	old := decode(before.JSON())
+	protected := [][]string{
+		{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"},
+		{"metadata", "labels", manifest.OwnerKindLabel}, {"metadata", "labels", manifest.OwnerNameLabel},
+	}
+	if before.IsWorkload() {
+		protected = append(protected, []string{"spec", "selector"})
+	}
+	for _, steps := range protected {
+		if !reflect.DeepEqual(valueAt(old, steps), valueAt(after, steps)) {
+			problems = append(problems, config.Problem{Path: yamlfile.Join("", steps...), Message: "is protected, and may not be changed"})
+		}
+	}
+	metadata, _ := after["metadata"].(map[string]any)
+	settable := []string{"labels", "annotations", "finalizers"}
+	for _, key := range slices.Sorted(maps.Keys(metadata)) {
+		if metadata[key] != nil && key != "name" && key != "namespace" && !slices.Contains(settable, key) {
+			problems = append(problems, config.Problem{
+				Path: yamlfile.Key("metadata", key), Message: "only labels, annotations and finalizers can be set" + message.Hint(key, settable),
+			})
+		}
+	}
+	if status, _ := after["status"].(map[string]any); len(status) > 0 {
+		problems = append(problems, config.Problem{Path: "status", Message: "is the cluster's, and cannot be set"})
+	}
+	return problems
+}
+
+// misspeltContainers finds the containers that a merge adds by accident: to a merge, a wrong name is a new container.
+func (s *step) misspeltContainers(before manifest.Object, after map[string]any) config.Problems {
+	if s.Merge == nil || !before.IsWorkload() {
+		return nil
+	}
+	var problems config.Problems
+	for _, key := range []string{"containers", "initContainers"} {
+		path := "spec.template.spec." + key
+		existing, mentioned := names(before.Get(path)), names(gjson.GetBytes(s.Merge, path))
+		unmentioned := slices.DeleteFunc(slices.Clone(existing), func(name string) bool { return slices.Contains(mentioned, name) })
+		containers, _ := valueAt(after, yamlfile.Split(path)).([]any)
+		for i, container := range containers {
+			name, _ := valueAt(container, []string{"name"}).(string)
+			if slices.Contains(existing, name) {
+				continue
+			}
+			reason := fmt.Sprintf("%q is not among the %s (%s)", name, key, list(existing))
+			if hint := message.Hint(name, unmentioned); hint != "" {
+				reason += ", and a new one so like another must be added by a json patch" + hint
+			} else if valueAt(container, []string{"image"}) == nil {
+				reason += ", and a new one needs an image"
+			} else {
+				continue
+			}
+			problems = append(problems, config.Problem{Path: yamlfile.Index(path, i) + ".name", Message: reason})
+		}
+	}
+	return problems
+}
+
+func names(containers gjson.Result) []string {
+	var all []string
+	for _, container := range containers.Array() {
+		all = append(all, container.Get("name").Str)
+	}
+	return all
+}
+
+// schemaProblems returns what the schema of the object's kind, if there is one, finds that it did not find before.
+func schemaProblems(before manifest.Object, after []byte) config.Problems {
+	if !before.IsWorkload() && !before.Is(manifest.Service) {
+		return nil
+	}
+	validate := func(data []byte) config.Problems {
+		report := config.NewReport()
+		config.Validate(schema.Objects(), schema.Objects().Properties[before.Kind], decode(data), report)
+		return report.Problems()
+	}
+	problems := validate(after)
+	if len(problems) == 0 {
+		return nil
+	}
+	old := validate(before.JSON())
+	return slices.DeleteFunc(problems, func(p config.Problem) bool {
+		return slices.ContainsFunc(old, func(o config.Problem) bool { return o.Message == p.Message })
+	})
+}
+
+// normalize returns the object in its canonical form, and where it does not have its kind's schema.
+func normalize(before manifest.Object, kind bundle.Kind, raw []byte) (manifest.Object, config.Problems) {
+	fail := func(err error) (manifest.Object, config.Problems) {
+		return before, config.Problems{{Message: err.Error()}}
+	}
+	docs, err := yamlfile.Parse(raw)
+	if err != nil {
+		return fail(err)
+	}
+	data, mismatches, err := docs[0].Normalize(kind.Schema(), yamlfile.NewBudget(max(maxObjectBytes, 2*len(before.Body))))
+	if err != nil {
+		return fail(err)
+	}
+	var problems config.Problems
+	for _, mismatch := range mismatches {
+		problems = append(problems, config.Problem{Path: mismatch.Path, Message: mismatch.Message})
+	}
+	if len(problems) > 0 {
+		return before, problems
+	}
+	after, err := manifest.Parse(data)
+	if err == nil && kind.Type != nil && !before.Is(manifest.CRD) {
+		err = after.Into(reflect.New(kind.Type).Interface())
+	}
+	if err == nil && after.Is(manifest.Secret) {
+		after, err = bundle.FoldStringData(after)
+	}
+	if err != nil {
+		return fail(err)
+	}
+	return after, nil
 }

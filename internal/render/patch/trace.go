@@ -80,7 +80,7 @@ func follow(from, to any, steps []string) []string {
 	for _, step := range steps {
 		from = valueAt(from, []string{step})
 		if items, ok := to.([]any); ok {
-			step = strconv.Itoa(twin(from, items, step))
+			step = strconv.Itoa(matchingIndex(from, items, step))
 		}
 		if to = valueAt(to, []string{step}); from == nil || to == nil {
 			break
@@ -90,8 +90,8 @@ func follow(from, to any, steps []string) []string {
 	return path
 }
 
-// twin returns the index in items of what stands for item, which has the given index in its own list, or -1.
-func twin(item any, items []any, index string) int {
+// matchingIndex returns the index in items of what stands for item, which has the given index in its own list, or -1.
+func matchingIndex(item any, items []any, index string) int {
 	if reflect.DeepEqual(item, valueAt(items, []string{index})) {
 		i, _ := strconv.Atoi(index)
 		return i

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"olmx.dev/olmx/internal/format/suggest"
+	"olmx.dev/olmx/internal/format/message"
 )
 
 // Fields checks the fields of a deploymentConfig at path, as far as that needs no pod to merge them into.
@@ -104,7 +104,7 @@ func (c cursor) references(container *corev1.Container, pod *corev1.PodSpec) {
 	for i, mount := range container.VolumeMounts {
 		c := c.at("volumeMounts").item(i)
 		if mount.Name != "" && volumes[mount.Name] == nil {
-			hint := suggest.Hint(mount.Name, sortedKeys(volumes))
+			hint := message.Hint(mount.Name, sortedKeys(volumes))
 			if hint == "" {
 				hint = "; add it to volumes"
 			}

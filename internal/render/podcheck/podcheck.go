@@ -17,8 +17,7 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"olmx.dev/olmx/internal/format/shape"
-	"olmx.dev/olmx/internal/format/suggest"
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
@@ -121,7 +120,7 @@ func (c cursor) oneOf(value string, allowed ...string) {
 
 // NotOneOf is the message for a value that is none of the allowed ones.
 func NotOneOf(value string, allowed []string) string {
-	return fmt.Sprintf("%q is not one of %s%s", value, strings.Join(allowed, ", "), suggest.Hint(value, allowed))
+	return fmt.Sprintf("%q is not one of %s%s", value, strings.Join(allowed, ", "), message.Hint(value, allowed))
 }
 
 func (c cursor) between(value, least, most int64) {
@@ -153,7 +152,7 @@ func (c cursor) relativePath(file string) {
 func (c cursor) choice(union any, required bool) {
 	var all, set []string
 	value := reflect.ValueOf(union)
-	for name, field := range shape.Fields(value.Type()) {
+	for name, field := range yamlfile.JSONFields(value.Type()) {
 		if field.Type.Kind() == reflect.Pointer {
 			all = append(all, name)
 			if !value.FieldByIndex(field.Index).IsNil() {

@@ -1,4 +1,4 @@
-package shape
+package manifest
 
 import (
 	"encoding/json"
@@ -21,34 +21,34 @@ func Marshal(typed any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	trim(reflect.ValueOf(typed), tree)
+	dropUnset(reflect.ValueOf(typed), tree)
 	return json.Marshal(tree)
 }
 
-func trim(value reflect.Value, tree any) {
+func dropUnset(value reflect.Value, tree any) {
 	value = reflect.Indirect(value)
 	switch tree := tree.(type) {
 	case []any:
 		for i := 0; value.Kind() == reflect.Slice && i < len(tree); i++ {
-			trim(value.Index(i), tree[i])
+			dropUnset(value.Index(i), tree[i])
 		}
 	case map[string]any:
 		if value.Kind() == reflect.Struct {
-			trimStruct(value, tree)
+			dropUnsetFields(value, tree)
 		}
 	}
 }
 
-func trimStruct(value reflect.Value, tree map[string]any) {
+func dropUnsetFields(value reflect.Value, tree map[string]any) {
 	for field, inner := range value.Fields() {
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		switch {
 		case name == "" && field.Anonymous:
-			trim(inner, tree)
+			dropUnset(inner, tree)
 		case tree[name] == nil, inner.Kind() == reflect.Struct && strings.Contains(options, "omitempty") && isUnset(inner):
 			delete(tree, name)
 		default:
-			trim(inner, tree[name])
+			dropUnset(inner, tree[name])
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 )
 
-// mendObject removes what a plain create tolerates, and server-side apply refuses or would rewrite for ever.
-func mendObject(obj manifest.Object, writtenVersion string) (manifest.Object, error) {
+// normalizeObject removes what a plain create tolerates, and server-side apply refuses or would rewrite for ever.
+func normalizeObject(obj manifest.Object, writtenVersion string) (manifest.Object, error) {
 	switch {
 	case obj.Is(manifest.Secret):
 		return FoldStringData(obj)
@@ -54,8 +54,8 @@ func FoldStringData(secret manifest.Object) (manifest.Object, error) {
 	return secret.With("data", data)
 }
 
-// mendPod removes the duplicates that server-side apply refuses, and says which.
-func mendPod(pod *corev1.PodSpec) []string {
+// normalizePod removes the duplicates that server-side apply refuses, and says which.
+func normalizePod(pod *corev1.PodSpec) []string {
 	var notes []string
 	note := func(what string) func(string) {
 		return func(key string) { notes = append(notes, fmt.Sprintf("%s %q twice", what, key)) }
@@ -120,7 +120,7 @@ func uniqueEnv(env []corev1.EnvVar, duplicate func(string)) []corev1.EnvVar {
 	return unique
 }
 
-// uniquePorts is lastWins, except that a name, which probes and Services may use, is not lost to a nameless twin.
+// uniquePorts is lastWins, except that a name, which probes and Services may use, is not lost to a duplicate without one.
 func uniquePorts(ports []corev1.ContainerPort, duplicate func(string)) []corev1.ContainerPort {
 	keyOf := func(p corev1.ContainerPort) string { return fmt.Sprintf("%d/%s", p.ContainerPort, p.Protocol) }
 	names := map[string]string{}

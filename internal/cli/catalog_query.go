@@ -5,12 +5,26 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"olmx.dev/olmx/internal/content/catalog"
 )
+
+// catalogQuery completes a command that prints, as a table or as JSON, what it finds in catalogs.
+func catalogQuery(cmd *cobra.Command, run func(args []string, sources []catalog.Source, asJSON bool) error) *cobra.Command {
+	var catalogs catalogFlags
+	catalogs.add(cmd)
+	output := outputFlag(cmd, "table", "json")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		sources, err := catalogs.load(cmd)
+		if err != nil {
+			return err
+		}
+		return run(args, sources, *output == "json")
+	}
+	return cmd
+}
 
 type packageListing struct {
 	Name           string   `json:"name"`
@@ -29,17 +43,10 @@ func newSearchCommand() *cobra.Command {
 		Example: "  olmx search postgres\n  olmx search --catalog ./catalog",
 		Args:    arguments("[WORD]"),
 	}
-	var catalogs catalogFlags
-	catalogs.add(cmd)
-	output := outputFlag(cmd, "table", "json")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		sources, err := catalogs.load(cmd)
-		if err != nil {
-			return err
-		}
+	return catalogQuery(cmd, func(args []string, sources []catalog.Source, asJSON bool) error {
 		word := strings.Join(args, "")
 		found := search(sources, word)
-		if *output == "json" {
+		if asJSON {
 			return printJSON(cmd.OutOrStdout(), found)
 		}
 		if len(found) == 0 {
@@ -55,8 +62,7 @@ func newSearchCommand() *cobra.Command {
 			rows = append(rows, printable(p.Name, p.Latest, strings.Join(p.Channels, ","), p.Catalog, description))
 		}
 		return printTable(cmd.OutOrStdout(), []string{"PACKAGE", "LATEST", "CHANNELS", "CATALOG", "DESCRIPTION"}, rows)
-	}
-	return cmd
+	})
 }
 
 func search(sources []catalog.Source, word string) []packageListing {
@@ -100,14 +106,7 @@ func newVersionsCommand() *cobra.Command {
 		Example: "  olmx versions hello-operator\n  olmx versions hello-operator --catalog ./catalog -o json",
 		Args:    arguments("PACKAGE"),
 	}
-	var catalogs catalogFlags
-	catalogs.add(cmd)
-	output := outputFlag(cmd, "table", "json")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		sources, err := catalogs.load(cmd)
-		if err != nil {
-			return err
-		}
+	return catalogQuery(cmd, func(args []string, sources []catalog.Source, asJSON bool) error {
 		var found []versionListing
 		var rows [][]string
 		for _, source := range sources {
@@ -127,18 +126,68 @@ func newVersionsCommand() *cobra.Command {
 		if len(found) == 0 {
 			return refuse(catalog.MissingPackage(sources, args[0]))
 		}
-		if *output == "json" {
+		if asJSON {
 			return printJSON(cmd.OutOrStdout(), found)
 		}
 		return printTable(cmd.OutOrStdout(), []string{"VERSION", "BUNDLE", "CHANNELS", "CATALOG", "DEPRECATED"}, rows)
-	}
-	return cmd
+	})
 }
 
-// printable keeps a catalog's text from breaking a table, or steering the terminal.
-func printable(cells ...string) []string {
-	for i, cell := range cells {
-		cells[i] = strings.Join(strings.FieldsFunc(cell, unicode.IsControl), " ")
+type resolvedBundle struct {
+	Name             string `json:"name"`
+	Version          string `json:"version"`
+	Release          string `json:"release,omitempty"`
+	Image            string `json:"image"`
+	Catalog          string `json:"catalog"`
+	UpgradeAvailable string `json:"upgradeAvailable,omitempty"`
+}
+
+func newResolveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "resolve PACKAGE",
+		Short: "Print the bundle that a ClusterExtension would install, or upgrade to",
+		Example: `  olmx resolve hello-operator --catalog ./catalog --channel stable --version 1.x
+  olmx resolve hello-operator --catalog registry.example.com/catalog:latest --from 1.0.0 -o json`,
+		Args: arguments("PACKAGE"),
 	}
-	return cells
+	var request catalog.Request
+	cmd.Flags().StringSliceVar(&request.Channels, "channel", nil, "a channel to look in; repeatable (default: all)")
+	cmd.Flags().StringVar(&request.Version, "version", "", "a version, or a range such as 1.2.x")
+	cmd.Flags().BoolVar(&request.SelfCertified, "self-certified", false, "with --from, allow any step")
+	from := cmd.Flags().String("from", "", "the installed `version`, to print the next step of an upgrade")
+	return catalogQuery(cmd, func(args []string, sources []catalog.Source, asJSON bool) error {
+		request.Package = args[0]
+		if version := strings.TrimPrefix(*from, "v"); version != "" {
+			request.Installed = installedAt(sources, request.Package, version)
+		}
+		found, err := catalog.NewStore(sources...).Resolve(request)
+		if err != nil {
+			return refuse(err)
+		}
+		for _, text := range []string{found.Deprecations.Package, found.Deprecations.Channel, found.Deprecations.Bundle} {
+			if text != "" {
+				printWarnings(cmd, "deprecated: "+text)
+			}
+		}
+		if asJSON {
+			return printJSON(cmd.OutOrStdout(), resolvedBundle{found.Name, found.Version, found.Release, found.Image, found.Catalog, found.UpgradeAvailable})
+		}
+		if request.Installed != nil && request.Installed.Name == found.Name {
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s stays: no upgrade follows it\n", found.Name)
+		}
+		return printTable(cmd.OutOrStdout(), []string{"NAME", "VERSION", "IMAGE"}, [][]string{{found.Name, found.Version, found.Image}})
+	})
+}
+
+// installedAt names the bundle of a version as a catalog does, or else as most do.
+func installedAt(sources []catalog.Source, name, version string) *catalog.Installed {
+	for _, source := range sources {
+		if p := source.Package(name); p != nil {
+			// Of several releases of one version, the newest.
+			if i := slices.IndexFunc(p.Bundles, func(b *catalog.Bundle) bool { return b.Version == version }); i >= 0 {
+				return &catalog.Installed{Name: p.Bundles[i].Name, Version: version, Release: p.Bundles[i].Release}
+			}
+		}
+	}
+	return &catalog.Installed{Name: name + ".v" + version, Version: version}
 }

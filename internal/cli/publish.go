@@ -1,14 +1,17 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -17,6 +20,62 @@ import (
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
 )
+
+func newBundleCommand() *cobra.Command {
+	push := newPushCommand((*image.Client).PushBundle, func(cmd *cobra.Command, dir fs.FS) error {
+		b, err := bundle.Load(dir)
+		if err == nil {
+			printWarnings(cmd, b.Warnings...)
+		}
+		return err
+	})
+	push.Short = "Check a bundle directory, and push it as an image"
+	push.Example = "  olmx bundle push ./bundle registry.example.com/hello-operator:1.0.0"
+	return newGroup("bundle", "Work with bundle images", push)
+}
+
+func newCatalogCommand() *cobra.Command {
+	push := newPushCommand((*image.Client).PushCatalog, func(cmd *cobra.Command, dir fs.FS) error {
+		index, err := catalog.Load(cmd.Context(), dir, io.Discard)
+		if err == nil && len(index.Problems) > 0 {
+			return refuse(errors.New("the catalog has problems:\n" + strings.Join(index.Problems, "\n")))
+		}
+		return err
+	})
+	push.Short = "Check a catalog directory, and push it as an image"
+	push.Example = "  olmx catalog push ./catalog registry.example.com/catalog:latest"
+	return newGroup("catalog", "Build and push catalogs", newCatalogBuildCommand(), push)
+}
+
+func newPushCommand(push func(*image.Client, context.Context, fs.FS, string) (string, error), check func(*cobra.Command, fs.FS) error) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "push DIR REF",
+		Long: `Check a directory, push it as an image, and print the image by digest.
+
+The same files always give the same digest. No container engine is needed.
+Credentials are those of "docker login" or "podman login".`,
+		Args: arguments("DIR", "REF"),
+	}
+	addRegistryFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return withDir(args[0], func(dir fs.FS) error {
+			if err := check(cmd, dir); err != nil {
+				return err
+			}
+			images, err := imageClient(cmd)
+			if err != nil {
+				return err
+			}
+			pinned, err := push(images, cmd.Context(), dir, args[1])
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), pinned)
+			return err
+		})
+	}
+	return cmd
+}
 
 func newCatalogBuildCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -43,7 +102,7 @@ The images are named REPO/PACKAGE:VERSION.`,
 		if err != nil {
 			return err
 		}
-		bundles, err := loadBundleDirs(dirs)
+		bundles, err := loadBundleDirs(cmd, dirs)
 		if err != nil {
 			return err
 		}
@@ -106,26 +165,18 @@ func findBundleDirs(roots []string) ([]string, error) {
 	return slices.Compact(dirs), nil
 }
 
-func loadBundleDirs(dirs []string) ([]*bundle.Bundle, error) {
+// loadBundleDirs reports every bundle that is broken.
+func loadBundleDirs(cmd *cobra.Command, dirs []string) ([]*bundle.Bundle, error) {
 	bundles, errs := make([]*bundle.Bundle, len(dirs)), make([]error, len(dirs))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, dir := range dirs {
 		group.Go(func() error {
-			fsys, release, err := openDir(dir)
-			if err != nil {
-				return err
-			}
-			defer release()
-			if bundles[i], err = bundle.Load(fsys); err != nil {
-				errs[i] = fmt.Errorf("%s: %w", dir, err)
-			}
+			bundles[i], errs[i] = loadBundle(cmd, dir)
 			return nil
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
+	_ = group.Wait() // The errors are in errs.
 	return bundles, errors.Join(errs...)
 }
 
@@ -138,13 +189,10 @@ func pushBundles(cmd *cobra.Command, dirs []string, bundles []*bundle.Bundle, re
 	group.SetLimit(4)
 	for i, dir := range dirs {
 		group.Go(func() error {
-			fsys, release, err := openDir(dir)
-			if err != nil {
+			return withDir(dir, func(fsys fs.FS) error {
+				_, err := images.PushBundle(ctx, fsys, catalog.ImageOf(repository, bundles[i]))
 				return err
-			}
-			defer release()
-			_, err = images.PushBundle(ctx, fsys, catalog.ImageOf(repository, bundles[i]))
-			return err
+			})
 		})
 	}
 	return group.Wait()

@@ -1,5 +1,4 @@
-// Package suggest finds what a misspelt word was meant to be.
-package suggest
+package message
 
 import (
 	"fmt"

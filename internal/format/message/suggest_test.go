@@ -1,4 +1,4 @@
-package suggest
+package message
 
 import (
 	"testing"
