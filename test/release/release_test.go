@@ -13,9 +13,11 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/test/harness"
 	"olmx.dev/olmx/test/sandbox"
 )
@@ -56,20 +58,24 @@ func takeOver(t *testing.T, s sample) {
 	}
 	stored := secrets()
 
-	// The recorded status is Ready already. A repair shows that the controller has really been through an extension.
+	// The recorded status is Ready already, so withdraw that: it comes back only once the controller has made every write.
+	// There is something to repair too.
 	for _, name := range extensions {
+		ext := cluster.Extension(t, name).Get()
+		require.True(t, meta.RemoveStatusCondition(&ext.Status.Conditions, v1.TypeReady))
+		require.NoError(t, cluster.Client.Status().Update(t.Context(), ext))
 		cluster.Kubectl(t, "-n", name, "delete", "serviceaccount", name)
 	}
 	_, err := cluster.AddController(t.Context())
 	require.NoError(t, err)
 	for _, name := range extensions {
-		harness.Eventually(t, func(t *assert.CollectT) { assert.True(t, cluster.Exists(t, name, name, &corev1.ServiceAccount{})) })
+		cluster.Extension(t, name).Ready()
+		assert.True(t, cluster.Exists(t, name, name, &corev1.ServiceAccount{}), name)
 	}
 
 	t.Run("no pod restarts", func(t *testing.T) {
 		for _, name := range extensions {
 			ext := cluster.Extension(t, name)
-			ext.Ready()
 			assert.Equal(t, templates[name], ext.Deployment().Spec.Template, name)
 			assert.Equal(t, pods[name], ext.Pods(), name)
 		}
