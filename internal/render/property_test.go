@@ -20,7 +20,11 @@ func TestRenderIsPureAndYieldsNoDuplicates(t *testing.T) {
 	b, g := hello(t), newGenerator(t, 2)
 	before, err := b.Encode()
 	require.NoError(t, err)
-	for range 300 {
+	rounds := 300
+	if testing.Short() {
+		rounds = 30
+	}
+	for range rounds {
 		general, own := g.valid(4), g.valid(4)
 		g.mutate(general)
 		inline, err := json.Marshal(tree{"deploymentConfig": general, "workloads": tree{"hello-operator": tree{"deploymentConfig": own}}, "aggregateRoles": true})

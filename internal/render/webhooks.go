@@ -116,8 +116,8 @@ var (
 	system = criticalResources{"": {"pods", "secrets"}, "apps": {"deployments", "replicasets"}, "coordination.k8s.io": {"leases"}}
 )
 
-// exemptions keeps a webhook away from the critical resources of olmx and of the extension. Neither could restart after an
-// outage if it had to ask a webhook that is down. Selectors cannot say this: they would exempt other resources too,
+// exemptions keeps a webhook away from the critical resources of olmx and of the extension. Neither could restart after
+// an outage if it had to ask a webhook that is down. Selectors cannot say this: they would exempt other resources too,
 // or a whole namespace, or any pod in the cluster that copies the labels.
 func (e *extension) exemptions(rules []admissionv1.RuleWithOperations, workloads []*workload) (conditions []admissionv1.MatchCondition) {
 	exempt := func(name string, resources criticalResources, namespace string, anyOf ...string) {

@@ -120,7 +120,8 @@ func uniqueEnv(env []corev1.EnvVar, duplicate func(string)) []corev1.EnvVar {
 	return unique
 }
 
-// uniquePorts is lastWins, except that a name, which probes and Services may use, is not lost to a duplicate without one.
+// uniquePorts is lastWins, except that a name, which probes and Services may use, is not lost to a duplicate without
+// one.
 func uniquePorts(ports []corev1.ContainerPort, duplicate func(string)) []corev1.ContainerPort {
 	keyOf := func(p corev1.ContainerPort) string { return fmt.Sprintf("%d/%s", p.ContainerPort, p.Protocol) }
 	names := map[string]string{}

@@ -172,8 +172,9 @@ func summary(description string) string {
 // bulkyProperties open, as catalog tools write them, the properties that are most of a catalog's bytes.
 var bulkyProperties = [][]byte{[]byte("- type: olm.csv.metadata"), []byte("- type: olm.bundle.object")}
 
-// skim parses a YAML document without the values of its bulky properties, which is several times faster, for callers
-// that serve nothing. It goes by indentation alone, and leaves whatever then fails to parse to the full reader.
+// skim parses a YAML document without the values of its bulky properties, for callers that serve nothing.
+// BenchmarkSkim shows what that saves beside BenchmarkLoad. It goes by indentation alone, and leaves whatever then
+// fails to parse to the full reader.
 func skim(d document) parsed {
 	if d.line == 0 {
 		return parse(d)

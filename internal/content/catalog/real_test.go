@@ -79,6 +79,9 @@ func TestSkimmingGivesTheSameEntries(t *testing.T) {
 	fsys := os.DirFS(fixtures.Path(t, "catalog"))
 	files, err := listFiles(fsys)
 	require.NoError(t, err)
+	if testing.Short() {
+		files = files[:min(len(files), 5)]
+	}
 	for _, file := range files {
 		require.NoError(t, splitFile(fsys, file, compare))
 	}

@@ -35,8 +35,8 @@ func NewBudget(limit int) *Budget { return &Budget{limit: limit} }
 // maxMismatches bounds a document's list, which aliases could make millions long.
 const maxMismatches = 1000
 
-// Normalize returns the document as JSON of the given schema, corrected wherever its meaning is plain, and all the places where
-// it did not fit. It fails only past a limit.
+// Normalize returns the document as JSON of the given schema, corrected wherever its meaning is plain, and all the
+// places where it did not fit. It fails only past a limit.
 func (d Document) Normalize(s *Schema, budget *Budget) ([]byte, []Mismatch, error) {
 	e := emitter{budget: budget}
 	e.value(d.root, s)

@@ -73,7 +73,8 @@ func Read(data []byte, limit int) ([]Document, error) {
 	return docs, nil
 }
 
-// Parse only checks a file's syntax and splits it. It is for callers that choose a schema for each document and call Normalize.
+// Parse only checks a file's syntax and splits it. It is for callers that choose a schema for each document and call
+// Normalize.
 func Parse(data []byte) ([]Document, error) {
 	text, err := toUTF8(data)
 	if err != nil {

@@ -22,7 +22,8 @@ const CAHashAnnotation = "olmcahash"
 
 var certificatePaths = []string{"/apiserver.local.config/certificates", "/tmp/k8s-webhook-server/serving-certs"}
 
-// NormalizeDeployment returns a spec without what OLMv0 and olmx each add in their own way. Both put the CSV's annotations on the pods.
+// NormalizeDeployment returns a spec without what OLMv0 and olmx each add in their own way. Both put the CSV's
+// annotations on the pods.
 func NormalizeDeployment(spec *appsv1.DeploymentSpec, csvAnnotations map[string]string) *appsv1.DeploymentSpec {
 	spec = spec.DeepCopy()
 	spec.RevisionHistoryLimit = nil

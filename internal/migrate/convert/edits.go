@@ -108,8 +108,8 @@ func (c *Conversion) CarrySettings(deployment *appsv1.Deployment, rendered, runs
 	}
 }
 
-// KeepChangedData keeps olmx off the keys of a shipped Secret or ConfigMap that someone has changed. OLMv0 writes those once,
-// while olmx would put the bundle's values back.
+// KeepChangedData keeps olmx off the keys of a shipped Secret or ConfigMap that someone has changed. OLMv0 writes those
+// once, while olmx would put the bundle's values back.
 func (c *Conversion) KeepChangedData(rendered manifest.Object, live []byte) {
 	patch := tree{}
 	var keys []string

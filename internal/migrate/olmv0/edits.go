@@ -118,7 +118,8 @@ func images(spec *appsv1.DeploymentSpec) (all []string) {
 	return all
 }
 
-// withDefaults returns the spec that a rendered Deployment would have on this cluster, with its defaults and its policies.
+// withDefaults returns the spec that a rendered Deployment would have on this cluster, with its defaults and its
+// policies.
 func (m *Migrator) withDefaults(ctx context.Context, rendered manifest.Object) (*appsv1.DeploymentSpec, error) {
 	trial := rendered
 	trial.Name = convert.ShortName(rendered.Name + "-olmx-trial")

@@ -27,8 +27,8 @@ import (
 // blockingKubeVersion is a minKubeVersion that keeps OLMv0 from installing a new CSV in the moment before it is frozen.
 const blockingKubeVersion = "999.0.0"
 
-// PlanRollback judges the return of the named Subscriptions, or without names of all that have a backup, and orders them.
-// Those of fromFile stand in for backups that the cluster has lost. It writes nothing.
+// PlanRollback judges the return of the named Subscriptions, or without names of all that have a backup, and orders
+// them. Those of fromFile stand in for backups that the cluster has lost. It writes nothing.
 func (m *Migrator) PlanRollback(ctx context.Context, names []Key, fromFile map[Key]*Backup) ([]*Plan, error) {
 	stored, err := m.Backups(ctx)
 	if err != nil {

@@ -145,7 +145,8 @@ func (t *takeover) removeAsRead(ctx context.Context, obj *object) error {
 	return t.Client.Delete(ctx, obj.ref(), metav1.Preconditions{UID: &obj.UID, ResourceVersion: &obj.ResourceVersion}, metav1.DeletePropagationOrphan)
 }
 
-// refuseUpgrade stops a takeover when OLMv0 has begun an upgrade since the check. The new CSV would take the objects back.
+// refuseUpgrade stops a takeover when OLMv0 has begun an upgrade since the check. The new CSV would take the objects
+// back.
 func (t *takeover) refuseUpgrade(ctx context.Context, sub *object) error {
 	const current = "status.currentCSV"
 	var successor string
