@@ -5,6 +5,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - misspell
@@ -12,6 +13,27 @@ linters:
     - unconvert
     - usestdlibvars
   settings:
+    depguard:
+      rules:
+        pure:
+          files:
+            - "**/internal/plan/**"
+            - "**/internal/render/**"
+            - "**/internal/format/**"
+            - "**/internal/migrate/convert/**"
+            - "!$test"
+          deny:
+            - {pkg: k8s.io/client-go/kubernetes, desc: pure packages do no I/O}
+            - {pkg: k8s.io/client-go/rest, desc: pure packages do no I/O}
+            - {pkg: k8s.io/client-go/dynamic, desc: pure packages do no I/O}
+            - {pkg: k8s.io/client-go/discovery, desc: pure packages do no I/O}
+            - {pkg: k8s.io/client-go/metadata, desc: pure packages do no I/O}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: pure packages do no I/O}
+            - {pkg: net/http, desc: pure packages do no I/O}
+            - {pkg: olmx.dev/olmx/internal/content/image, desc: pure packages do no I/O}
+            - {pkg: olmx.dev/olmx/internal/cluster, desc: pure packages do no I/O}
+            - {pkg: olmx.dev/olmx/internal/pipeline, desc: imports point down}
+            - {pkg: olmx.dev/olmx/internal/controller, desc: imports point down}
     nolintlint:
       require-explanation: true
       require-specific: true

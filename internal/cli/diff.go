@@ -1,25 +1,28 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/rogpeppe/go-internal/diff"
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/cluster/verify"
 	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/preflight"
-	"olmx.dev/olmx/internal/render"
-	"olmx.dev/olmx/internal/rollout"
-	bundlesource "olmx.dev/olmx/internal/source"
+	"olmx.dev/olmx/internal/pipeline"
+	"olmx.dev/olmx/internal/plan"
 )
 
 type extensionDiff struct {
@@ -31,18 +34,16 @@ type extensionDiff struct {
 
 type objectDiff struct {
 	manifest.Ref
-	Action       apply.Action `json:"action"`
-	RestartsPods bool         `json:"restartsPods,omitempty"`
-	Diff         string       `json:"diff"`
+	Action       plan.Action `json:"action"`
+	RestartsPods bool        `json:"restartsPods,omitempty"`
+	Diff         string      `json:"diff"`
 }
 
 // differ compares ClusterExtensions from a file with one cluster.
 type differ struct {
-	cmd      *cobra.Command
-	flags    engineFlags
-	engine   *rollout.Engine
-	images   *image.Client
-	catalogs *catalog.Store // loaded when first needed
+	cmd    *cobra.Command
+	flags  engineFlags
+	engine *pipeline.Pipeline
 }
 
 func newDiffCommand() *cobra.Command {
@@ -91,10 +92,7 @@ func (d *differ) diffFile(name string) (diffs []extensionDiff, _ error) {
 	if len(extensions) == 0 {
 		return nil, findings{{File: file.name, Message: "holds no ClusterExtension"}}
 	}
-	if d.engine, err = d.flags.engine(); err != nil {
-		return nil, err
-	}
-	if d.images, err = imageClient(d.cmd); err != nil {
+	if err := d.connect(slices.ContainsFunc(extensions, func(ext extensionFile) bool { return ext.Spec.Source.Catalog != nil })); err != nil {
 		return nil, err
 	}
 	for _, ext := range extensions {
@@ -102,7 +100,7 @@ func (d *differ) diffFile(name string) (diffs []extensionDiff, _ error) {
 			return nil, ext.problems
 		}
 		result, err := d.diff(ext.ClusterExtension)
-		if _, unmet := errors.AsType[*preflight.UnmetError](err); unmet || errors.Is(err, apply.ErrBlocked) {
+		if plan.IsRefusal(err) && !errors.Is(err, image.ErrInvalid) {
 			err = refuse(err)
 		}
 		if err != nil {
@@ -118,27 +116,23 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 	if err := d.asApplied(ext); err != nil {
 		return extensionDiff{}, err
 	}
-	past, err := d.engine.Past(ctx, ext)
-	if err != nil {
+	decision, err := d.engine.Decide(ctx, ext)
+	if decision.Refusal != nil && decision.Choice.Unresolved != nil {
+		err = refuse(decision.Refusal)
+	}
+	if err = cmp.Or(err, decision.Refusal); err != nil {
 		return extensionDiff{}, err
 	}
-	if past.Head != nil {
-		d.engine.CertProvider = render.CertProvider(past.Head.CertProvider)
+	if decision.Warning != "" {
+		printWarnings(d.cmd, decision.Warning)
 	}
-	candidate, err := d.candidate(ext, past)
-	if err != nil {
-		return extensionDiff{}, err
-	}
-	next, err := d.engine.Prepare(ctx, ext, past, candidate)
-	if err != nil {
-		return extensionDiff{}, err
-	}
+	next := decision.Plan
 	printWarnings(d.cmd, next.Revision.Warnings...)
-	previews, err := d.engine.Applier.Preview(ctx, next.Plan)
+	previews, err := d.engine.Verifier.Preview(ctx, next)
 	if err != nil {
 		return extensionDiff{}, err
 	}
-	result := extensionDiff{Name: ext.Name, Bundle: candidate.Source.Name, Objects: []objectDiff{}}
+	result := extensionDiff{Name: ext.Name, Bundle: next.Revision.Bundle.Name, Objects: []objectDiff{}}
 	for _, preview := range previews {
 		text, err := unified(preview)
 		if err != nil {
@@ -159,31 +153,42 @@ func (d *differ) asApplied(ext *v1.ClusterExtension) error {
 	if current.Spec.Namespace != ext.Spec.Namespace {
 		return refuse(fmt.Errorf("spec.namespace is %s on the cluster, and cannot change", current.Spec.Namespace))
 	}
-	ext.UID, ext.Generation, ext.Status = current.UID, current.Generation+1, current.Status
+	ext.UID, ext.Generation, ext.Status = current.UID, current.Generation, current.Status
+	ext.Annotations = labels.Merge(current.Annotations, ext.Annotations)
+	if a, b := ext.Spec.InlineConfig(), current.Spec.InlineConfig(); len(a) > 0 && len(b) > 0 && jsonpatch.Equal(a, b) {
+		ext.Spec.Config = current.Spec.Config // As the server spells it.
+	}
+	// Only a new generation makes the controller look a tag up again. What the manifest leaves out has its default.
+	if !bytes.Equal(ext.Spec.InlineConfig(), current.Spec.InlineConfig()) || !equality.Semantic.DeepDerivative(ext.Spec, current.Spec) {
+		ext.Generation++
+	}
 	return nil
 }
 
-func (d *differ) candidate(ext *v1.ClusterExtension, past rollout.Past) (rollout.Candidate, error) {
-	ctx := d.cmd.Context()
-	if d.catalogs == nil && ext.Spec.Source.Catalog != nil {
-		sources, err := (&catalogFlags{cluster: d.flags.clusterFlags}).loadFromCluster(d.cmd)
-		if err != nil {
-			printWarnings(d.cmd, "the cluster's catalogs cannot be read: "+err.Error())
-		}
-		d.catalogs = catalog.NewStore(sources...)
+// connect sets the pipeline up as the cluster's controller has it.
+func (d *differ) connect(needsCatalogs bool) (err error) {
+	if d.engine, err = d.flags.engine(); err != nil {
+		return err
 	}
-	chooser := bundlesource.Chooser{Catalogs: d.catalogs, Ledger: d.engine.Ledger}
-	choice, unresolved := chooser.Choose(ctx, ext, past)
-	if unresolved != nil {
-		var ok bool
-		if choice.Bundle, ok = bundlesource.StandIn(ext, past, unresolved); !ok {
-			return rollout.Candidate{}, refuse(unresolved)
-		}
+	images, err := imageClient(d.cmd)
+	if err != nil {
+		return err
 	}
-	return chooser.Load(ctx, ext.Name, choice, func(ref string) (bundlesource.Pulled, error) { return bundlesource.Pull(ctx, d.images, ref) })
+	d.engine.Pull = func(ctx context.Context, ext *v1.ClusterExtension, ref string) (pipeline.Pulled, error) {
+		return d.engine.PullImage(ctx, images, ext.Name, ref)
+	}
+	if err := d.engine.UseControllerFlags(d.cmd.Context()); err != nil || !needsCatalogs {
+		return err
+	}
+	sources, err := (&catalogFlags{cluster: d.flags.clusterFlags}).loadFromCluster(d.cmd)
+	if err != nil && !errors.Is(err, errNoCatalog) {
+		return fmt.Errorf("the cluster's catalogs cannot be read: %w", err)
+	}
+	d.engine.Catalogs.Replace(sources)
+	return nil
 }
 
-func unified(preview apply.Preview) (string, error) {
+func unified(preview verify.Preview) (string, error) {
 	var sides [2][]byte
 	for i, obj := range []*manifest.Object{preview.Before, preview.After} {
 		if obj == nil {

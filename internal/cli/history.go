@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/release"
+	"olmx.dev/olmx/internal/plan/release"
 )
 
 type revisionSummary struct {
@@ -40,7 +40,7 @@ func newHistoryCommand() *cobra.Command {
 		if _, err := getExtension(cmd.Context(), engine.Client, args[0]); err != nil {
 			return err
 		}
-		history, err := engine.Ledger.History(cmd.Context(), args[0])
+		history, err := engine.Ledger.Revisions(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/rollout"
+	"olmx.dev/olmx/internal/pipeline"
 )
 
 // engineFlags choose a cluster, and the olmx on it.
@@ -26,7 +26,7 @@ func (f *engineFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.namespace, "system-namespace", install.DefaultNamespace, "the controller's namespace, which holds the ledger")
 }
 
-func (f *engineFlags) engine() (*rollout.Engine, error) {
+func (f *engineFlags) engine() (*pipeline.Pipeline, error) {
 	config, err := f.config()
 	if err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func (f *engineFlags) engine() (*rollout.Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return rollout.New(rollout.Options{Client: client, Namespace: f.namespace}), nil
+	return pipeline.New(pipeline.Options{Client: client, Namespace: f.namespace}), nil
 }
 
 // completeExtensions completes a command's first argument with the cluster's extensions.

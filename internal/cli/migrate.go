@@ -18,7 +18,7 @@ import (
 
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/migrate/olmv0"
-	bundlesource "olmx.dev/olmx/internal/source"
+	"olmx.dev/olmx/internal/pipeline"
 )
 
 const subscriptionsUsage = " (NAMESPACE/SUBSCRIPTION... | --all)"
@@ -94,7 +94,7 @@ func (m *migration) check(args []string) ([]*olmv0.Plan, error) {
 		return nil, err
 	}
 	m.Pull = func(ctx context.Context, ref string) (*bundle.Bundle, error) {
-		pulled, err := bundlesource.Pull(ctx, images, ref)
+		pulled, err := pipeline.New(pipeline.Options{Client: m.Client, Namespace: m.Namespace}).PullImage(ctx, images, "", ref)
 		return pulled.Bundle, err
 	}
 	plans, err := m.Check(m.cmd.Context(), names)

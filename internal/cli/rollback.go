@@ -12,7 +12,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
-	"olmx.dev/olmx/internal/release"
+	"olmx.dev/olmx/internal/plan/release"
 )
 
 func newRollbackCommand() *cobra.Command {
@@ -45,7 +45,7 @@ func rollBack(cmd *cobra.Command, flags *engineFlags, name string, number []stri
 	if err != nil {
 		return err
 	}
-	history, err := engine.Ledger.History(cmd.Context(), name)
+	history, err := engine.Ledger.Revisions(cmd.Context(), name)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/rollout"
+	"olmx.dev/olmx/internal/pipeline"
 )
 
 type extensionStatus struct {
@@ -152,7 +152,7 @@ func printStatuses(w io.Writer, statuses []extensionStatus, format string) error
 	return printTable(w, []string{"NAME", "NAMESPACE", "VERSION", "READY", "REASON", "UPGRADE", "WARNINGS"}, rows)
 }
 
-func printStatus(cmd *cobra.Command, engine *rollout.Engine, s extensionStatus, format string) (err error) {
+func printStatus(cmd *cobra.Command, engine *pipeline.Pipeline, s extensionStatus, format string) (err error) {
 	if s.Objects, err = readObjects(cmd.Context(), engine, s.Name); err != nil {
 		printWarnings(cmd, "the objects cannot be listed: "+err.Error()) // Not everyone may read the ledger.
 	}
@@ -185,7 +185,7 @@ func printStatus(cmd *cobra.Command, engine *rollout.Engine, s extensionStatus, 
 	return printTable(w, []string{"KIND", "NAMESPACE", "NAME", "STATE"}, rows)
 }
 
-func readObjects(ctx context.Context, engine *rollout.Engine, name string) (objects []objectStatus, _ error) {
+func readObjects(ctx context.Context, engine *pipeline.Pipeline, name string) (objects []objectStatus, _ error) {
 	head, err := engine.Ledger.Head(ctx, name)
 	if err != nil {
 		return nil, err

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"olmx.dev/olmx/internal/apply"
 	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/schema"
 )
@@ -64,11 +64,11 @@ func validateOnServer(cmd *cobra.Command, cluster clusterFlags, r *rendering) (w
 	if err != nil {
 		return nil, err
 	}
-	fromServer, err := engine.DryRun(cmd.Context(), r.bundle, r.input, r.Result)
+	fromServer, err := engine.Verifier.DryRun(cmd.Context(), r.bundle, r.input, r.Result)
 	for _, warning := range fromServer {
 		warnings = append(warnings, finding{Message: warning})
 	}
-	if errors.Is(err, apply.ErrBlocked) {
+	if errors.Is(err, plan.ErrBlocked) {
 		return warnings, findings{{Message: err.Error()}}
 	}
 	return warnings, r.source.explain(err)

@@ -15,18 +15,18 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"olmx.dev/olmx/internal/install"
+	"olmx.dev/olmx/internal/pipeline"
 )
 
 // A leader that shuts down is followed within about two retry periods, and one that vanishes after the lease's duration.
 const (
-	leaseName     = install.ControllerName
+	leaseName     = pipeline.LeaseName
 	leaseDuration = 10 * time.Second
 	renewDeadline = 8 * time.Second
 	retryPeriod   = time.Second
 )
 
-func newLease(config *rest.Config, namespace, identity string) (resourcelock.Interface, error) {
+func newLease(config *rest.Config, opts Options, identity string) (resourcelock.Interface, error) {
 	// One hung request must not use up the whole deadline.
 	config = rest.CopyConfig(config)
 	config.Timeout = renewDeadline / 2
@@ -35,8 +35,9 @@ func newLease(config *rest.Config, namespace, identity string) (resourcelock.Int
 		return nil, err
 	}
 	return &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: leaseName},
+		LeaseMeta:  metav1.ObjectMeta{Namespace: opts.Namespace, Name: leaseName},
 		Client:     leases,
+		Labels:     map[string]string{pipeline.CertProviderLabel: opts.CertProvider}, // For "olmx diff".
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}, nil
 }

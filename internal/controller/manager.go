@@ -93,7 +93,7 @@ func newManager(config *rest.Config, opts Options, identity string) (ctrl.Manage
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
-	lease, err := newLease(config, opts.Namespace, identity)
+	lease, err := newLease(config, opts, identity)
 	if err != nil {
 		return nil, err
 	}

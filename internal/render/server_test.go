@@ -22,7 +22,7 @@ import (
 
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/live"
+	"olmx.dev/olmx/internal/plan/live"
 	"olmx.dev/olmx/test/sandbox"
 )
 

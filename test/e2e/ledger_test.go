@@ -15,8 +15,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/release"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -91,7 +91,7 @@ func TestARecordBeyondASecretsSizeSpills(t *testing.T) {
 	first := noise()
 	ext.Upgrade(heavy("2.0.0", 2)).Runs("2.0.0")
 	require.NotEqual(t, first[:16], noise()[:16])
-	head, err := action.NewGet(helm(t)).Run(release.Name(name))
+	head, err := action.NewGet(helm(t)).Run(ledger.ReleaseName(name))
 	require.NoError(t, err)
 	assert.Contains(t, head.Manifest, "exceeds the size of a Secret")
 

@@ -17,8 +17,9 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/release"
+	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -131,7 +132,7 @@ func (l life) state(t require.TestingT) (state []string) {
 
 	server, err := kube.New(cluster.Config)
 	require.NoError(t, err)
-	history, err := release.NewLedger(server, install.DefaultNamespace).History(ctx, l.ext.Name)
+	history, err := ledger.New(server, install.DefaultNamespace).Revisions(ctx, l.ext.Name)
 	require.NoError(t, err)
 	for _, rev := range history {
 		add("revision", rev.Number, rev.State, rev.Bundle.Version, rev.State == release.Deployed && len(rev.Stale) > 0)

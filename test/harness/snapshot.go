@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/release"
 )
 
 // installedKinds are those that a bundle can become on a sandbox.
@@ -45,7 +45,7 @@ func (e Extension) Objects(opts ...client.ListOption) map[string]*unstructured.U
 // Ledger returns the names of the extension's Secrets in the controller's namespace.
 func (e Extension) Ledger() (names []string) {
 	for _, secret := range e.list(manifest.Secret, client.InNamespace(install.DefaultNamespace)) {
-		if secret.GetLabels()[release.ExtensionLabel] == e.Name || strings.HasSuffix(secret.GetName(), "-ca."+e.Name) {
+		if secret.GetLabels()[ledger.ExtensionLabel] == e.Name || strings.HasSuffix(secret.GetName(), "-ca."+e.Name) {
 			names = append(names, secret.GetName())
 		}
 	}

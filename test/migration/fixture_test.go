@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"olmx.dev/olmx/internal/certs"
 	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/plan/certs"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/test/harness"
 )

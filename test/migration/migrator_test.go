@@ -17,7 +17,7 @@ import (
 	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/install"
 	"olmx.dev/olmx/internal/migrate/olmv0"
-	"olmx.dev/olmx/internal/source"
+	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -49,7 +49,7 @@ func newMigrator(t testing.TB, fixtures ...*fixture) *migrator {
 	m.Migrator = olmv0.Migrator{
 		Client: client, Namespace: install.DefaultNamespace, Report: func(olmv0.Key, string) {},
 		Pull: func(ctx context.Context, ref string) (*bundle.Bundle, error) {
-			pulled, err := source.Pull(ctx, images, ref)
+			pulled, err := pipeline.New(pipeline.Options{Client: client, Namespace: install.DefaultNamespace}).PullImage(ctx, images, "", ref)
 			return pulled.Bundle, err
 		},
 	}

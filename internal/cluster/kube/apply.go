@@ -3,6 +3,8 @@ package kube
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/tidwall/sjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -63,4 +65,12 @@ func withPrecondition(obj manifest.Object, uid types.UID) ([]byte, error) {
 	}
 	// No stored object has resourceVersion 1, and the server ignores the field when an apply creates.
 	return sjson.SetBytes(obj.JSON(), "metadata.resourceVersion", "1")
+}
+
+// IsImmutable reports whether the server refused an update because a field can never change.
+// It has no machine-readable way to say so.
+func IsImmutable(err error) bool {
+	return apierrors.IsInvalid(err) && slices.ContainsFunc(
+		[]string{"is immutable", "cannot change roleRef", "may not change once set", "may not be changed"},
+		func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,7 +22,7 @@ import (
 )
 
 // FieldManager is the name under which olmx owns fields.
-const FieldManager = "olmx"
+const FieldManager = manifest.FieldManager
 
 const (
 	requestTimeout = time.Minute
@@ -156,4 +157,23 @@ func (c *Client) do(ctx context.Context, ref manifest.Ref, request *rest.Request
 	defer cancel()
 	result := request.Do(ctx)
 	return result, result.Error()
+}
+
+// requestsInFlight bounds the load that one extension puts on the API server.
+const requestsInFlight = 8
+
+// ForEach calls do for every item, several at once. One failure does not stop the others: whoever reads the status
+// should learn of all of them. The errors are in the items' order.
+func ForEach[Item any](items []Item, do func(Item) error) error {
+	errs := make([]error, len(items))
+	var group errgroup.Group
+	group.SetLimit(requestsInFlight)
+	for i, item := range items {
+		group.Go(func() error {
+			errs[i] = do(item)
+			return nil
+		})
+	}
+	_ = group.Wait() // The errors are in errs.
+	return errors.Join(errs...)
 }

@@ -50,6 +50,17 @@ func List[T any](ctx context.Context, c *Client, query Query) iter.Seq2[*T, erro
 	}
 }
 
+// All returns what query selects.
+func All[T any](ctx context.Context, c *Client, query Query) (items []*T, _ error) {
+	for item, err := range List[T](ctx, c, query) {
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
 type page struct {
 	Metadata metav1.ListMeta   `json:"metadata"`
 	Items    []json.RawMessage `json:"items"`

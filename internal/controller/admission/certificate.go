@@ -13,11 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"olmx.dev/olmx/internal/certs"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
+	"olmx.dev/olmx/internal/cluster/observe"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/install"
-	"olmx.dev/olmx/internal/live"
+	"olmx.dev/olmx/internal/plan/certs"
+	"olmx.dev/olmx/internal/plan/live"
 )
 
 const (
@@ -32,12 +34,8 @@ var errNoCertificate = errors.New("the admission certificate is not loaded yet")
 type certificate struct {
 	client    *kube.Client
 	namespace string
-	store     certs.Store
+	store     *ledger.Ledger
 	current   atomic.Pointer[tls.Certificate]
-}
-
-func newCertificate(client *kube.Client, namespace string) *certificate {
-	return &certificate{client: client, namespace: namespace, store: certs.Store{Secrets: client.Typed.CoreV1().Secrets(namespace)}}
 }
 
 // NeedLeaderElection implements manager.LeaderElectionRunnable.
@@ -47,7 +45,7 @@ func (*certificate) NeedLeaderElection() bool { return false }
 func (c *certificate) Start(ctx context.Context) error {
 	changed := make(chan struct{}, 1)
 	configurations := admissionv1.SchemeGroupVersion.WithResource("validatingwebhookconfigurations")
-	go live.Watch(ctx, c.client, configurations, "", metav1.ListOptions{FieldSelector: "metadata.name=" + install.AdmissionName}, func(_, _ *live.Object) {
+	go observe.Watch(ctx, c.client, configurations, "", metav1.ListOptions{FieldSelector: "metadata.name=" + install.AdmissionName}, func(_, _ *live.Object) {
 		select {
 		case changed <- struct{}{}:
 		default:
@@ -70,14 +68,14 @@ func (c *certificate) Start(ctx context.Context) error {
 }
 
 func (c *certificate) refresh(ctx context.Context) (time.Time, error) {
-	authority, err := c.store.Load(ctx, authoritySecret)
+	authority, err := c.store.Authority(ctx, authoritySecret)
 	if err != nil {
 		return time.Time{}, err
 	}
 	host := certs.Host(install.ServiceName, c.namespace)
 	next, err := authority.Renew("admission", []string{host}, time.Now())
 	if err == nil {
-		err = c.store.Save(ctx, authoritySecret, authority)
+		err = c.store.SaveAuthority(ctx, authoritySecret, authority)
 	}
 	if err == nil {
 		err = c.trust(ctx, authority.Bundle())

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -18,10 +19,13 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
+	"olmx.dev/olmx/internal/cluster/observe"
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/install"
+	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/render"
-	"olmx.dev/olmx/internal/rollout"
 )
 
 // Options configure the server.
@@ -39,9 +43,9 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 	if err != nil {
 		return err
 	}
-	engine := rollout.New(rollout.Options{Client: client, Namespace: opts.Namespace, CertProvider: opts.CertProvider})
+	stages := pipeline.Options{Client: client, Namespace: opts.Namespace, CertProvider: opts.CertProvider, Catalogs: opts.Catalogs, Pull: neverPull}
 	mux := http.NewServeMux()
-	mux.Handle(install.ExtensionsPath, admission.WithValidator[*v1.ClusterExtension](mgr.GetScheme(), &extensions{engine: engine, catalogs: opts.Catalogs}))
+	mux.Handle(install.ExtensionsPath, admission.WithValidator[*v1.ClusterExtension](mgr.GetScheme(), &extensions{stages}))
 	mux.Handle(install.SetsPath, admission.WithValidator[*v1alpha1.ClusterExtensionSet](mgr.GetScheme(), sets{}))
 	mux.Handle(install.TeardownPath, &admission.Webhook{Handler: teardown{client}})
 
@@ -49,11 +53,28 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("--webhook-bind-address: %w", err)
 	}
-	certificate := newCertificate(client, opts.Namespace)
+	certificate := &certificate{client: client, namespace: opts.Namespace, store: ledger.New(client, opts.Namespace)}
 	return errors.Join(mgr.Add(certificate), mgr.AddReadyzCheck("admission", certificate.ready), mgr.Add(&manager.Server{
 		Name:            "admission",
 		Server:          &http.Server{Handler: mux, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute},
 		Listener:        tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificate.get}),
 		ShutdownTimeout: new(2 * time.Second),
 	}))
+}
+
+// teardownTimeout stays under the webhook's timeout.
+const teardownTimeout = 25 * time.Second
+
+// teardown delays the deletion of the controller's own objects while the ClusterExtension CRD is being deleted, and
+// then allows it. "kubectl delete -f" sends all of its requests at once, and a controller that lost its rights at that
+// moment would leave its finalizers, and so the CRD, hanging.
+type teardown struct{ client *kube.Client }
+
+func (t teardown) Handle(ctx context.Context, _ admission.Request) admission.Response {
+	// However the wait ends, the answer is yes.
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, teardownTimeout, true, func(ctx context.Context) (bool, error) {
+		definition, err := observe.Direct{Client: t.client}.Get(ctx, manifest.CRDRef(v1.ClusterExtensionCRD))
+		return definition == nil || !definition.Deleting, err
+	})
+	return admission.Allowed("")
 }

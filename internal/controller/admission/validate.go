@@ -2,30 +2,24 @@ package admission
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/message"
+	"olmx.dev/olmx/internal/pipeline"
+	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/internal/render/profile"
-	"olmx.dev/olmx/internal/rollout"
-	"olmx.dev/olmx/internal/source"
 )
 
-type extensions struct {
-	catalogs *catalog.Store
-
-	mu     sync.Mutex // The ledger takes one call for each extension at a time.
-	engine *rollout.Engine
-}
+type extensions struct{ pipeline.Options }
 
 func (e *extensions) ValidateCreate(ctx context.Context, ext *v1.ClusterExtension) (admission.Warnings, error) {
 	return e.validate(ctx, ext, false)
@@ -49,39 +43,30 @@ func (e *extensions) validate(ctx context.Context, ext *v1.ClusterExtension, may
 		warnings = append(warnings, v1.ServiceAccountWarning)
 	}
 	if mayHaveBundle {
-		if candidate, ok := e.bundleAtHand(ctx, ext); ok {
-			rendered, err := e.engine.Render(ext, candidate.Bundle)
-			if errors.Is(err, config.ErrInvalid) {
-				return warnings, refusal("spec.config.inline does not fit "+candidate.Source.Name, err)
-			}
-			if err == nil {
-				return append(warnings, rendered.ConfigWarnings.Lines()...), nil
-			}
+		switch desired, name, err := e.render(ctx, ext); {
+		case errors.Is(err, config.ErrInvalid):
+			return warnings, refusal("spec.config.inline does not fit "+name, err)
+		case err == nil && desired.IsNew():
+			return append(warnings, desired.Rendered.ConfigWarnings.Lines()...), nil
 		}
 	}
 	return warnings, refusal("spec.config.inline is wrong", config.Check(ext.Spec.InlineConfig()))
 }
 
-var errNotAtHand = errors.New("admission never pulls")
-
-// bundleAtHand returns the bundle that the controller will choose, if the ledger has it. A tag is taken not to have moved.
-func (e *extensions) bundleAtHand(ctx context.Context, ext *v1.ClusterExtension) (rollout.Candidate, bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	defer e.engine.Ledger.Forget(ext.Name) // The leader writes it, not this replica.
-	e.engine.Ledger.Forget(ext.Name)
-
-	past, err := e.engine.Past(ctx, ext)
+// render renders the bundle that the controller will choose, if the ledger has it. A tag is taken not to have moved.
+func (e *extensions) render(ctx context.Context, ext *v1.ClusterExtension) (*plan.Desired, string, error) {
+	stages := pipeline.New(e.Options) // With nothing cached: the leader writes the ledger, not this replica.
+	history, err := stages.History(ctx, ext)
 	if err != nil {
-		return rollout.Candidate{}, false
+		return nil, "", err
 	}
-	chooser := source.Chooser{Catalogs: e.catalogs, Ledger: e.engine.Ledger}
-	choice, err := chooser.Choose(ctx, ext, past)
-	if errors.Is(err, catalog.ErrUnavailable) || ext.Spec.Source.Image != nil && choice.Bundle.Digest == "" {
-		choice.Bundle, _ = source.StandIn(ext, past, err)
-	}
-	candidate, err := chooser.Load(ctx, ext.Name, choice, func(string) (source.Pulled, error) { return source.Pulled{}, errNotAtHand })
-	return candidate, err == nil
+	candidate := plan.Choose(ext, history, e.Catalogs).Expected()
+	desired, err := stages.Desire(ctx, ext, history, candidate)
+	return desired, cmp.Or(candidate.Name, candidate.Image), err
+}
+
+func neverPull(context.Context, *v1.ClusterExtension, string) (pipeline.Pulled, error) {
+	return pipeline.Pulled{}, errors.New("admission never pulls")
 }
 
 type sets struct{}

@@ -8,26 +8,25 @@ import (
 	"time"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/source"
+	"olmx.dev/olmx/internal/pipeline"
+	"olmx.dev/olmx/internal/plan"
 )
 
 const (
 	pullsAtOnce = 8
-	// slowPull is when a pull gives up its place among them, and shows in the status.
+	// slowPull is when a pull gives up its slot, and shows in the status.
 	slowPull = time.Second
-	// handOver is how long a pulled bundle keeps its place while no worker takes it. Otherwise, when many extensions
+	// handOver is how long a pulled bundle keeps its slot while no worker takes it. Otherwise, when many extensions
 	// come at once, all their bundles would wait in memory.
 	handOver = 10 * time.Second
 )
 
-var errPulling = errors.New("pulling")
-
 // pulls fetches bundles in the background, so that a slow registry holds no worker.
 type pulls struct {
-	ctx    context.Context // ends every pull
-	fetch  func(ctx context.Context, extension, ref string) (source.Pulled, error)
-	wake   func(extension string)
-	places chan struct{}
+	ctx   context.Context // ends every pull
+	fetch func(ctx context.Context, extension, ref string) (pipeline.Pulled, error)
+	wake  func(extension string)
+	slots chan struct{}
 
 	mu   sync.Mutex
 	jobs map[string]*pull // by extension
@@ -37,21 +36,21 @@ type pull struct {
 	ref        string
 	generation int64 // A change of the spec resolves a tag anew.
 	ctx        context.Context
-	cancel     context.CancelFunc // also frees its place
+	cancel     context.CancelFunc // also frees its slot
 
 	running bool
 	slow    bool
 	ended   time.Time
-	result  source.Pulled
+	result  pipeline.Pulled
 	err     error
 }
 
-func newPulls(ctx context.Context, fetch func(context.Context, string, string) (source.Pulled, error), wake func(string)) *pulls {
-	return &pulls{ctx: ctx, fetch: fetch, wake: wake, places: make(chan struct{}, pullsAtOnce), jobs: map[string]*pull{}}
+func newPulls(ctx context.Context, fetch func(context.Context, string, string) (pipeline.Pulled, error), wake func(string)) *pulls {
+	return &pulls{ctx: ctx, fetch: fetch, wake: wake, slots: make(chan struct{}, pullsAtOnce), jobs: map[string]*pull{}}
 }
 
-// get returns the bundle, or errPulling until the first attempt has ended. While it tries again, it returns the last error.
-func (p *pulls) get(ext *v1.ClusterExtension, ref string) (source.Pulled, error) {
+// get returns the bundle, or plan.ErrPulling until the first attempt has ended. While it tries again, it returns the last error.
+func (p *pulls) get(_ context.Context, ext *v1.ClusterExtension, ref string) (pipeline.Pulled, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	job := p.jobs[ext.Name]
@@ -59,7 +58,7 @@ func (p *pulls) get(ext *v1.ClusterExtension, ref string) (source.Pulled, error)
 		if job != nil {
 			job.cancel()
 		}
-		job = &pull{ref: ref, generation: ext.Generation, err: fmt.Errorf("%w %s", errPulling, ref)}
+		job = &pull{ref: ref, generation: ext.Generation, err: fmt.Errorf("%w %s", plan.ErrPulling, ref)}
 		job.ctx, job.cancel = context.WithCancel(p.ctx)
 		p.jobs[ext.Name] = job
 	}
@@ -74,14 +73,14 @@ func (p *pulls) get(ext *v1.ClusterExtension, ref string) (source.Pulled, error)
 
 func (p *pulls) run(extension string, job *pull) {
 	select {
-	case p.places <- struct{}{}:
+	case p.slots <- struct{}{}:
 	case <-job.ctx.Done():
 		return
 	}
-	leave := sync.OnceFunc(func() { <-p.places })
-	defer leave()
+	release := sync.OnceFunc(func() { <-p.slots })
+	defer release()
 	timer := time.AfterFunc(slowPull, func() {
-		leave()
+		release()
 		p.update(extension, func() bool {
 			first := !job.slow
 			job.slow = true
@@ -92,9 +91,9 @@ func (p *pulls) run(extension string, job *pull) {
 	timer.Stop()
 	p.update(extension, func() bool {
 		// The same failure again is left to the backoff.
-		news := err == nil || errors.Is(job.err, errPulling)
+		changed := err == nil || errors.Is(job.err, plan.ErrPulling)
 		job.result, job.err, job.running, job.ended = result, err, false, time.Now()
-		return news
+		return changed
 	})
 	if err == nil {
 		select {
@@ -113,7 +112,7 @@ func (p *pulls) update(extension string, change func() bool) {
 	}
 }
 
-func (p *pulls) isYoung(extension string) bool {
+func (p *pulls) isQuick(extension string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	job := p.jobs[extension]

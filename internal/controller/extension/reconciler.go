@@ -4,9 +4,11 @@ package extension
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
@@ -15,9 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/content/catalog"
-	"olmx.dev/olmx/internal/rollout"
-	"olmx.dev/olmx/internal/source"
+	"olmx.dev/olmx/internal/pipeline"
 )
 
 // Finalizer holds an extension until its deletion policy is carried out.
@@ -28,14 +28,12 @@ type reconciler struct {
 	uncached client.Reader
 	events   events.EventRecorder
 	clock    clock.PassiveClock
-	catalogs *catalog.Store
 	backoff  workqueue.TypedRateLimiter[string]
 
 	// These need the controller's queue, and are set when it starts.
-	engine  *rollout.Engine
-	chooser source.Chooser
-	pulls   *pulls
-	waker   *waker
+	pipeline *pipeline.Pipeline
+	pulls    *pulls
+	triggers *triggers
 
 	written lastWrites
 }
@@ -57,30 +55,30 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		return ctrl.Result{}, nil
 	case ext.DeletionTimestamp != nil:
 		if result = r.remove(ctx, ext); result.removed() {
-			return r.again(ext, r.setFinalizer(ctx, ext, controllerutil.RemoveFinalizer))
+			return r.retry(ext, r.setFinalizer(ctx, ext, controllerutil.RemoveFinalizer))
 		}
 	case isPaused(ext):
-		result = r.observe(ctx, ext)
+		result = r.inspect(ctx, ext)
 	default:
 		if err := r.setFinalizer(ctx, ext, controllerutil.AddFinalizer); err != nil {
-			return r.again(ext, err)
+			return r.retry(ext, err)
 		}
 		result = r.sync(ctx, ext)
 	}
 	if ctx.Err() != nil || apierrors.IsConflict(result.err) {
 		// Shutting down, or someone wrote in between. Neither says anything about the extension.
-		return r.again(ext, result.err)
+		return r.retry(ext, result.err)
 	}
 	if err := r.report(ctx, ext, result); err != nil {
-		return r.again(ext, err)
+		return r.retry(ext, err)
 	}
-	return ctrl.Result{RequeueAfter: r.nextLook(ext, result)}, nil
+	return ctrl.Result{RequeueAfter: r.requeueAfter(ext, result)}, nil
 }
 
 func isPaused(ext *v1.ClusterExtension) bool { return ext.Annotations[v1.AnnotationPaused] == "true" }
 
-// again ends a reconcile early, and keeps the errors that are no news out of the log.
-func (r *reconciler) again(ext *v1.ClusterExtension, err error) (ctrl.Result, error) {
+// retry ends a reconcile early, and keeps the errors that are expected out of the log.
+func (r *reconciler) retry(ext *v1.ClusterExtension, err error) (ctrl.Result, error) {
 	if apierrors.IsConflict(err) {
 		return ctrl.Result{RequeueAfter: r.backoff.When(ext.Name)}, nil
 	}
@@ -114,7 +112,7 @@ func (r *reconciler) forget(name string) {
 	r.backoff.Forget(name)
 	r.written.forget(name)
 	r.pulls.forget(name)
-	r.waker.forget(name)
+	r.triggers.forget(name)
 	forgetMetrics(name)
 }
 
@@ -125,10 +123,10 @@ const (
 	settling = 2 * time.Second
 )
 
-// nextLook returns when to reconcile again if no watch fires.
-func (r *reconciler) nextLook(ext *v1.ClusterExtension, result outcome) time.Duration {
+// requeueAfter returns when to reconcile again if no watch fires.
+func (r *reconciler) requeueAfter(ext *v1.ClusterExtension, result outcome) time.Duration {
 	next := resync
-	if _, retry := classify(result.refusal); retry || result.err != nil {
+	if _, retry := classify(result.Refusal); retry || result.err != nil {
 		next = r.backoff.When(ext.Name)
 	} else {
 		r.backoff.Forget(ext.Name)
@@ -141,8 +139,37 @@ func (r *reconciler) nextLook(ext *v1.ClusterExtension, result outcome) time.Dur
 		}
 		next = min(next, max(first, r.clock.Since(result.since)/4), 30*time.Second)
 	}
-	if !result.renewAt.IsZero() {
-		next = min(next, max(time.Second, result.renewAt.Sub(r.clock.Now())))
+	if result.Plan != nil && !result.Plan.RenewAt.IsZero() {
+		next = min(next, max(time.Second, result.Plan.RenewAt.Sub(r.clock.Now())))
 	}
 	return next
+}
+
+// lastWrites remembers, for each extension, the newest resource version that the controller has written over.
+type lastWrites struct {
+	mu       sync.Mutex
+	outdated map[string]string
+}
+
+func (w *lastWrites) note(before *v1.ClusterExtension) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.outdated == nil {
+		w.outdated = map[string]string{}
+	}
+	w.outdated[before.Name] = before.ResourceVersion
+}
+
+// isAhead reports whether the controller has written to the extension since the cache saw it.
+func (w *lastWrites) isAhead(cached *v1.ClusterExtension) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	order, err := resourceversion.CompareResourceVersion(cached.ResourceVersion, w.outdated[cached.Name])
+	return err == nil && order <= 0
+}
+
+func (w *lastWrites) forget(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.outdated, name)
 }

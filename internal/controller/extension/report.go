@@ -6,16 +6,23 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/format/message"
+	"olmx.dev/olmx/internal/plan"
 )
 
 // maxEventBytes is the API server's limit on an event's note.
@@ -23,15 +30,15 @@ const maxEventBytes = 1024
 
 // report writes the status, if it has changed, and tells of what is new in it.
 func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, result outcome) error {
-	pulling := errors.Is(result.refusal, errPulling) && r.pulls.isYoung(ext.Name)
+	pulling := errors.Is(result.Refusal, plan.ErrPulling) && r.pulls.isQuick(ext.Name)
 	if pulling && ext.Status.ObservedGeneration != ext.Generation {
 		return nil // The old observedGeneration says that work is under way, and most pulls end within moments.
 	}
 	before := ext.DeepCopy()
-	if status := statusOf(ext, result, r.clock.Now()); !pulling && !result.provisional || hasNews(ext, status, result) {
+	if status := statusOf(ext, result, r.clock.Now()); !pulling && !errors.Is(result.Choice.Unresolved, catalog.ErrLoading) || addsToStatus(ext, status, result) {
 		ext.Status = status
 	}
-	recordMetrics(ext, result.expiry)
+	recordMetrics(ext, ptr.Deref(result.Plan, plan.Plan{}).Expiry)
 	if equality.Semantic.DeepEqual(before.Status, ext.Status) {
 		return nil
 	}
@@ -47,7 +54,7 @@ func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, resul
 	ctrl.LoggerFrom(ctx).Info("Status changed", "reason", is.Reason, "message", is.Message)
 	switch {
 	case !equality.Semantic.DeepEqual(before.Status.Install, ext.Status.Install):
-		r.waker.wakeUnmet()
+		r.triggers.wakeUnmet()
 		r.event(ext, corev1.EventTypeNormal, "Installed", fmt.Sprintf("revision %d, %s, is healthy", ext.Status.Install.Revision, ext.Status.Install.Bundle.Name))
 	case is.Reason == v1.ReasonRollingOut, is.Reason == v1.ReasonSucceeded:
 	case was == nil || was.Reason != is.Reason || was.ObservedGeneration != is.ObservedGeneration:
@@ -56,9 +63,9 @@ func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, resul
 	return nil
 }
 
-// hasNews reports whether an outcome that lacks its catalogs or its bundle knows more than the status does. If it does
+// addsToStatus reports whether an outcome that lacks its catalogs or its bundle knows more than the status does. If it does
 // not, a refusal that will be found again in a moment is left standing, so that a restart writes nothing.
-func hasNews(ext *v1.ClusterExtension, status v1.ClusterExtensionStatus, result outcome) bool {
+func addsToStatus(ext *v1.ClusterExtension, status v1.ClusterExtensionStatus, result outcome) bool {
 	last := meta.FindStatusCondition(ext.Status.Conditions, v1.TypeProgressing)
 	return last == nil || ext.Status.ObservedGeneration != ext.Generation || !equality.Semantic.DeepEqual(ext.Status.Install, status.Install) ||
 		(result.head != nil && !result.healthy()) ||
@@ -67,14 +74,14 @@ func hasNews(ext *v1.ClusterExtension, status v1.ClusterExtensionStatus, result 
 
 func (r *reconciler) reportRepairs(ext *v1.ClusterExtension, repaired []manifest.Ref) {
 	if len(repaired) > 0 {
-		r.waker.repaired(ext.Name)
+		r.triggers.repaired(ext.Name)
 		r.event(ext, corev1.EventTypeNormal, "Repaired", "restored:\n"+lines(repaired))
 	}
 }
 
-func (r *reconciler) reportKept(ext *v1.ClusterExtension, kept []manifest.Ref) {
-	if len(kept) > 0 {
-		r.event(ext, corev1.EventTypeNormal, "DataKept", "these have resources, and stay for the next install:\n"+lines(kept))
+func (r *reconciler) reportRetained(ext *v1.ClusterExtension, retained []manifest.Ref) {
+	if len(retained) > 0 {
+		r.event(ext, corev1.EventTypeNormal, "DataKept", "these have resources, and stay for the next install:\n"+lines(retained))
 	}
 }
 
@@ -88,4 +95,36 @@ func lines(refs []manifest.Ref) string {
 		names[i] = ref.String()
 	}
 	return strings.Join(names, "\n")
+}
+
+var (
+	readyGauge   = gauge("olmx_extension_ready", "Whether the extension is Ready.")
+	stalledGauge = gauge("olmx_extension_stalled", "Whether the extension needs a person.")
+	expiryGauge  = gauge("olmx_extension_certificate_expiry_timestamp_seconds", "When the first of the extension's serving certificates expires.")
+)
+
+func gauge(name, help string) *prometheus.GaugeVec {
+	return promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{"extension"})
+}
+
+func recordMetrics(ext *v1.ClusterExtension, expiry time.Time) {
+	for kind, gauge := range map[string]*prometheus.GaugeVec{v1.TypeReady: readyGauge, v1.TypeStalled: stalledGauge} {
+		var value float64
+		if meta.IsStatusConditionTrue(ext.Status.Conditions, kind) {
+			value = 1
+		}
+		gauge.WithLabelValues(ext.Name).Set(value)
+	}
+	switch {
+	case !expiry.IsZero():
+		expiryGauge.WithLabelValues(ext.Name).Set(float64(expiry.Unix()))
+	case isReady(ext) && !isPaused(ext):
+		expiryGauge.DeleteLabelValues(ext.Name) // It has no webhooks, or no longer.
+	}
+}
+
+func forgetMetrics(extension string) {
+	for _, gauge := range []*prometheus.GaugeVec{readyGauge, stalledGauge, expiryGauge} {
+		gauge.DeleteLabelValues(extension)
+	}
 }

@@ -23,13 +23,13 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/observe"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/live"
+	"olmx.dev/olmx/internal/pipeline"
+	"olmx.dev/olmx/internal/plan/live"
 	"olmx.dev/olmx/internal/render"
-	"olmx.dev/olmx/internal/rollout"
-	"olmx.dev/olmx/internal/source"
 )
 
 // workers is enough to keep an API server busy, since none of them ever waits for a registry or a pod.
@@ -60,7 +60,6 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 		uncached: mgr.GetAPIReader(),
 		events:   mgr.GetEventRecorder("olmx"),
 		clock:    opts.Clock,
-		catalogs: opts.Catalogs,
 		backoff:  newBackoff[string](),
 	}
 	start := func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
@@ -80,16 +79,16 @@ func newBackoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
 
 // start runs once this replica leads, before the first reconcile.
 func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue workqueue.TypedDelayingInterface[reconcile.Request], opts Options) {
-	r.waker = &waker{ctx: ctx, client: cluster, queue: queue, interests: map[string]*interest{}}
-	installed := live.NewWatcher(ctx, cluster, r.waker.objectChanged)
-	r.engine = rollout.New(rollout.Options{
+	r.triggers = &triggers{ctx: ctx, client: cluster, queue: queue, interests: map[string]*interest{}}
+	installed := observe.NewWatcher(ctx, cluster, r.triggers.objectChanged)
+	r.pulls = newPulls(ctx, func(ctx context.Context, extension, ref string) (pipeline.Pulled, error) {
+		return r.pipeline.PullImage(ctx, opts.Images, extension, ref)
+	}, r.triggers.wake)
+	r.pipeline = pipeline.New(pipeline.Options{
 		Client: cluster, Namespace: opts.Namespace, CertProvider: opts.CertProvider,
-		Reader: installed, Catalogs: opts.Catalogs, Clock: opts.Clock,
+		Catalogs: opts.Catalogs, Pull: r.pulls.get, Reader: installed, Clock: opts.Clock,
 	})
-	r.chooser = source.Chooser{Catalogs: opts.Catalogs, Ledger: r.engine.Ledger}
-	r.pulls = newPulls(ctx, func(ctx context.Context, extension, ref string) (source.Pulled, error) {
-		return r.chooser.Pull(ctx, opts.Images, extension, ref)
-	}, r.waker.wake)
+	r.pipeline.Ledger.Preload()
 
 	opts.Catalogs.OnChange(func(packages []string) { r.catalogChanged(ctx, packages) })
 	go r.watchAPIs(ctx, cluster, installed, manifest.CRD.Group, "customresourcedefinitions")
@@ -112,16 +111,16 @@ func (r *reconciler) catalogChanged(ctx context.Context, packages []string) {
 	}
 	for _, ext := range list.Items {
 		if filter := ext.Spec.Source.Catalog; filter != nil && (packages == nil || slices.Contains(packages, filter.PackageName)) {
-			r.waker.wake(ext.Name)
+			r.triggers.wake(ext.Name)
 		}
 	}
-	r.waker.wakeUnmet() // Their messages name the packages that would help.
+	r.triggers.wakeUnmet() // Their messages name the packages that would help.
 }
 
 // watchAPIs follows CRDs or APIServices, whose names both end in their group.
-func (r *reconciler) watchAPIs(ctx context.Context, cluster *kube.Client, installed *live.Watcher, group, resource string) {
+func (r *reconciler) watchAPIs(ctx context.Context, cluster *kube.Client, installed *observe.Watcher, group, resource string) {
 	definitions := schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource}
-	live.Watch(ctx, cluster, definitions, "", metav1.ListOptions{}, func(before, after *live.Object) {
+	observe.Watch(ctx, cluster, definitions, "", metav1.ListOptions{}, func(before, after *live.Object) {
 		api := schema.ParseGroupResource(cmp.Or(after, before).Name)
 		if before != nil && (after == nil || before.Generation != after.Generation) {
 			cluster.ForgetAPIs(api.Group)
@@ -129,18 +128,18 @@ func (r *reconciler) watchAPIs(ctx context.Context, cluster *kube.Client, instal
 		if after == nil {
 			installed.StopWatching(api)
 		}
-		r.waker.apiChanged(api.Group)
+		r.triggers.apiChanged(api.Group)
 	})
 }
 
 func (r *reconciler) watchLedger(ctx context.Context, cluster *kube.Client, namespace string) {
 	secrets := corev1.SchemeGroupVersion.WithResource("secrets")
-	live.Watch(ctx, cluster, secrets, namespace, metav1.ListOptions{}, func(before, after *live.Object) {
+	observe.Watch(ctx, cluster, secrets, namespace, metav1.ListOptions{}, func(before, after *live.Object) {
 		if after != nil {
 			return
 		}
-		if extension, affected := r.engine.SecretDeleted(before.Name); affected {
-			r.waker.wake(extension)
+		if extension, affected := r.pipeline.Ledger.Deleted(before.Name); affected {
+			r.triggers.wake(extension)
 		}
 	})
 }

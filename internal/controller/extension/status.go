@@ -12,16 +12,60 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/apply"
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/controller/conditions"
 	"olmx.dev/olmx/internal/format/message"
+	"olmx.dev/olmx/internal/pipeline"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/render/config"
 )
+
+// outcome is all that one reconcile has found. The status is a pure function of it.
+type outcome struct {
+	pipeline.Decision
+	// head is the ledger's, after this reconcile.
+	head *release.Revision
+	// err is why the head could not be applied or removed.
+	err     error
+	waiting []plan.Wait
+	since   time.Time // when the waiting began
+	// chosen says that Choice was made with all catalogs known. Otherwise the status keeps what they said last.
+	chosen           bool
+	paused, removing bool
+	warnings         []string
+}
+
+func (o outcome) problem() error { return cmp.Or(o.Refusal, o.err) }
+
+func (o outcome) removed() bool { return !o.paused && o.err == nil && len(o.waiting) == 0 }
+
+func (o outcome) healthy() bool {
+	return o.head != nil && o.head.WasHealthy() && o.err == nil && len(o.waiting) == 0
+}
+
+// classify turns an error into the reason of Progressing, and says whether trying again may help.
+func classify(err error) (reason string, retry bool) {
+	switch {
+	case err == nil:
+		return v1.ReasonSucceeded, false
+	case errors.Is(err, plan.ErrPulling):
+		return v1.ReasonRollingOut, false // The pull's end wakes the extension.
+	case errors.Is(err, config.ErrInvalid):
+		return v1.ReasonInvalidConfiguration, false // Only an edit of the spec can fix it.
+	case plan.IsBlocked(err):
+		return v1.ReasonBlocked, true // The cluster, or what a tag names, may change under the same spec.
+	default:
+		return v1.ReasonRetrying, true
+	}
+}
 
 const maxWarningBytes = 1024
 
 // statusOf returns the status that an outcome gives an extension.
 func statusOf(ext *v1.ClusterExtension, result outcome, now time.Time) v1.ClusterExtensionStatus {
-	s := statusBuilder{ClusterExtensionStatus: *ext.Status.DeepCopy(), now: now}
+	status := ext.Status.DeepCopy()
+	s := statusBuilder{status, conditions.Writer{List: &status.Conditions, Generation: ext.Generation, Now: now}}
 	s.ObservedGeneration = ext.Generation
 	if installed := result.head.Installed(); installed != nil {
 		b := installed.Bundle
@@ -29,28 +73,28 @@ func statusOf(ext *v1.ClusterExtension, result outcome, now time.Time) v1.Cluste
 			Bundle: v1.BundleMetadata{Name: b.Name, Version: b.Version, Release: b.Release}, Revision: int64(installed.Revision),
 		}
 	}
-	if errors.Is(result.refusal, errPulling) && result.current && isReady(ext) {
-		result.refusal = nil // An upgrade that nobody has asked for is no news until it starts.
+	if errors.Is(result.Refusal, plan.ErrPulling) && result.Current && isReady(ext) {
+		result.Refusal = nil // An upgrade that nobody has asked for is not reported until it starts.
 	}
 	reason, text := progress(ext, result, now)
 	stalled := slices.Contains([]string{v1.ReasonInvalidConfiguration, v1.ReasonBlocked, v1.ReasonProgressDeadlineExceeded}, reason)
 	// A registry that fails to deliver an upgrade takes nothing from what runs.
-	ready := result.current && result.healthy() && !stalled && reason != v1.ReasonRollingOut
+	ready := result.Current && result.healthy() && !stalled && reason != v1.ReasonRollingOut
 
 	s.setInstalled(reason, text)
-	s.set(v1.TypeProgressing, !stalled && !result.paused, reason, text)
+	s.Set(v1.TypeProgressing, !stalled && !result.paused, reason, text)
 	if ready {
-		s.set(v1.TypeReady, true, v1.ReasonSucceeded, s.Install.Bundle.Name+" is healthy")
+		s.Set(v1.TypeReady, true, v1.ReasonSucceeded, s.Install.Bundle.Name+" is healthy")
 	} else {
-		s.set(v1.TypeReady, false, reason, text)
+		s.Set(v1.TypeReady, false, reason, text)
 	}
-	s.setWhileTrue(v1.TypeReconciling, !ready && !stalled && !result.paused, reason, text)
-	s.setWhileTrue(v1.TypeStalled, stalled, reason, text)
-	s.setAdvice(result.advice)
+	s.SetOrRemove(v1.TypeReconciling, !ready && !stalled && !result.paused, reason, text)
+	s.SetOrRemove(v1.TypeStalled, stalled, reason, text)
+	s.setCatalogFindings(result.Choice, result.chosen)
 	if !result.paused && !result.removing {
 		s.setWarnings(ext, result.warnings)
 	}
-	return s.ClusterExtensionStatus
+	return *status
 }
 
 func isReady(ext *v1.ClusterExtension) bool {
@@ -83,7 +127,7 @@ func progress(ext *v1.ClusterExtension, result outcome, now time.Time) (reason, 
 	}
 }
 
-func waits(waiting []apply.Wait) string {
+func waits(waiting []plan.Wait) string {
 	var text strings.Builder
 	for _, wait := range waiting {
 		text.WriteString("\nwaiting for " + wait.String())
@@ -92,64 +136,41 @@ func waits(waiting []apply.Wait) string {
 }
 
 type statusBuilder struct {
-	v1.ClusterExtensionStatus
-	now time.Time
-}
-
-func (s *statusBuilder) set(kind string, holds bool, reason, text string) {
-	status := metav1.ConditionFalse
-	if holds {
-		status = metav1.ConditionTrue
-	}
-	s.setStatus(kind, status, reason, text)
-}
-
-func (s *statusBuilder) setStatus(kind string, status metav1.ConditionStatus, reason, text string) {
-	meta.SetStatusCondition(&s.Conditions, metav1.Condition{
-		Type: kind, Status: status, Reason: reason, Message: message.Cut(text, v1.MaxMessageBytes),
-		ObservedGeneration: s.ObservedGeneration, LastTransitionTime: metav1.NewTime(s.now),
-	})
-}
-
-func (s *statusBuilder) setWhileTrue(kind string, holds bool, reason, text string) {
-	if holds {
-		s.set(kind, true, reason, text)
-	} else {
-		meta.RemoveStatusCondition(&s.Conditions, kind)
-	}
+	*v1.ClusterExtensionStatus
+	conditions.Writer
 }
 
 func (s *statusBuilder) setInstalled(reason, text string) {
 	switch {
 	case s.Install != nil:
-		s.set(v1.TypeInstalled, true, v1.ReasonSucceeded, s.Install.Bundle.Name+" is installed")
+		s.Set(v1.TypeInstalled, true, v1.ReasonSucceeded, s.Install.Bundle.Name+" is installed")
 	case reason == v1.ReasonRollingOut || reason == v1.ReasonPaused:
-		s.set(v1.TypeInstalled, false, v1.ReasonAbsent, "no bundle is installed yet")
+		s.Set(v1.TypeInstalled, false, v1.ReasonAbsent, "no bundle is installed yet")
 	default:
-		s.set(v1.TypeInstalled, false, v1.ReasonFailed, text)
+		s.Set(v1.TypeInstalled, false, v1.ReasonFailed, text)
 	}
 }
 
 var deprecationTypes = []string{v1.TypeDeprecated, v1.TypePackageDeprecated, v1.TypeChannelDeprecated, v1.TypeBundleDeprecated}
 
-func (s *statusBuilder) setAdvice(said *advice) {
-	if said != nil {
-		s.UpgradeAvailable = said.upgradeAvailable
+func (s *statusBuilder) setCatalogFindings(choice plan.Choice, known bool) {
+	if known {
+		s.UpgradeAvailable = choice.UpgradeAvailable
 	}
 	for _, kind := range deprecationTypes {
 		switch last := meta.FindStatusCondition(s.Conditions, kind); {
-		case said == nil && last != nil:
+		case !known && last != nil:
 			last.ObservedGeneration = s.ObservedGeneration
-		case said == nil || said.deprecations == nil:
-			s.setStatus(kind, metav1.ConditionUnknown, v1.ReasonDeprecationStatusUnknown, "no catalog says")
+		case !known || choice.Deprecations == nil:
+			s.SetStatus(kind, metav1.ConditionUnknown, v1.ReasonDeprecationStatusUnknown, "no catalog says")
 		case kind == v1.TypeBundleDeprecated && s.Install == nil:
-			s.setStatus(kind, metav1.ConditionUnknown, v1.ReasonDeprecationStatusUnknown, "no bundle is installed yet")
+			s.SetStatus(kind, metav1.ConditionUnknown, v1.ReasonDeprecationStatusUnknown, "no bundle is installed yet")
 		default:
-			text, reason := deprecation(kind, said.deprecations), v1.ReasonDeprecated
+			text, reason := deprecation(kind, choice.Deprecations), v1.ReasonDeprecated
 			if text == "" {
 				reason = v1.ReasonNotDeprecated
 			}
-			s.set(kind, text != "", reason, cmp.Or(text, "not deprecated"))
+			s.Set(kind, text != "", reason, cmp.Or(text, "not deprecated"))
 		}
 	}
 }
@@ -173,7 +194,7 @@ func (s *statusBuilder) setWarnings(ext *v1.ClusterExtension, warnings []string)
 	}
 	s.Warnings = nil
 	for _, warning := range warnings {
-		if warning = message.Cut(warning, maxWarningBytes); !slices.Contains(s.Warnings, warning) {
+		if warning = message.Cut(warning, maxWarningBytes); warning != "" && !slices.Contains(s.Warnings, warning) {
 			s.Warnings = append(s.Warnings, warning)
 		}
 	}

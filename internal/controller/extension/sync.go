@@ -9,57 +9,46 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/apply"
+	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/release"
-	"olmx.dev/olmx/internal/rollout"
-	"olmx.dev/olmx/internal/source"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/release"
 )
 
 // sync moves an extension towards its spec.
 func (r *reconciler) sync(ctx context.Context, ext *v1.ClusterExtension) outcome {
 	for {
-		past, err := r.engine.Past(ctx, ext)
-		if err != nil {
-			return outcome{err: err}
-		}
-		result := r.step(ctx, ext, past)
+		result := r.step(ctx, ext)
 		// A healthy bundle opens the next edge of an upgrade, and the extension is not Ready between two of them.
-		upgraded := result.healthy() && (past.Installed == nil || past.Installed.Name != result.head.Bundle.Name)
-		if !upgraded || ext.Spec.Source.Catalog == nil {
+		before := result.History.Installed
+		if !result.healthy() || ext.Spec.Source.Catalog == nil || before != nil && before.Name == result.head.Bundle.Name {
 			return result
 		}
 	}
 }
 
-func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension, past rollout.Past) outcome {
-	next, result := r.decide(ctx, ext, past)
-	result.head = past.Head
-	if next == nil && past.Head != nil {
-		// Whatever was refused, what runs is still repaired.
-		if next, result.err = r.engine.Resume(ctx, ext, past.Head); result.err != nil {
-			return result
-		}
-	}
-	r.waker.await(ext.Name, next, result.refusal)
-	if next == nil {
+func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension) (result outcome) {
+	result.Decision, result.err = r.pipeline.Decide(ctx, ext)
+	if result.head = result.History.Head; result.err != nil {
 		return result
 	}
-
-	progress, err := r.engine.Advance(ctx, next)
-	if result.err = err; next.Revision.Number == 0 {
-		result.current = false
+	result.chosen = !errors.Is(result.Choice.Unresolved, catalog.ErrPending)
+	r.triggers.set(ext.Name, result.Plan, result.Refusal)
+	if result.Plan == nil {
 		return result
 	}
-	if result.refusal == nil {
+	applied, err := r.pipeline.Apply(ctx, result.Plan)
+	if result.err = err; applied.Head == nil {
+		result.Current = false
+		return result
+	}
+	if result.Refusal == nil {
 		r.pulls.forget(ext.Name) // The ledger has the bundle now.
 	}
-	r.reportRepairs(ext, progress.Repaired)
-	result.head, result.renewAt, result.expiry = next.Revision, next.RenewAt, next.Expiry
-	result.since = r.waitingSince(ext, next.Revision)
-	result.waiting = r.explain(ctx, progress.Waiting, result.since)
-	warnings, err := r.engine.Warnings(ctx, next)
-	result.warnings, result.err = append(result.warnings, warnings...), errors.Join(result.err, err)
+	r.reportRepairs(ext, applied.Repaired)
+	result.head, result.since = applied.Head, r.waitingSince(ext, applied.Head)
+	result.waiting = r.explain(ctx, applied.Waiting, result.since)
+	result.warnings = append([]string{result.Warning}, result.Plan.Warnings(applied.Head)...)
 	return result
 }
 
@@ -78,7 +67,7 @@ func (r *reconciler) waitingSince(ext *v1.ClusterExtension, head *release.Revisi
 }
 
 // explain asks the cluster why waits last. If it does not say, the plain reason is still true.
-func (r *reconciler) explain(ctx context.Context, waiting []apply.Wait, since time.Time) []apply.Wait {
+func (r *reconciler) explain(ctx context.Context, waiting []plan.Wait, since time.Time) []plan.Wait {
 	waited := r.clock.Since(since)
 	for i, wait := range waiting {
 		// An API server that is slow to establish CRDs is not helped by reading them back.
@@ -86,42 +75,37 @@ func (r *reconciler) explain(ctx context.Context, waiting []apply.Wait, since ti
 			continue
 		}
 		var err error
-		if waiting[i], err = r.engine.Applier.Explain(ctx, wait); err != nil {
+		if waiting[i], err = r.pipeline.Observer.Explain(ctx, wait); err != nil {
 			ctrl.LoggerFrom(ctx).Error(err, "Cannot tell why a rollout waits", "object", wait.Ref.String())
 		}
 	}
 	return waiting
 }
 
-// observe looks at a paused extension without writing.
-func (r *reconciler) observe(ctx context.Context, ext *v1.ClusterExtension) outcome {
-	past, err := r.engine.Past(ctx, ext)
-	result := outcome{paused: true, head: past.Head, err: err, warnings: ext.Status.Warnings, since: r.clock.Now().Add(-resync)}
-	if past.Head == nil {
+// inspect looks at a paused extension without writing.
+func (r *reconciler) inspect(ctx context.Context, ext *v1.ClusterExtension) outcome {
+	history, err := r.pipeline.History(ctx, ext)
+	result := outcome{paused: true, head: history.Head, err: err, since: r.clock.Now().Add(-resync)}
+	if err != nil || history.Head == nil {
 		return result
 	}
-	standIn, ok := source.StandIn(ext, past, nil)
-	result.current = ok && r.isHead(ext, past.Head, standIn)
-	resumed, err := r.engine.Resume(ctx, ext, past.Head)
+	result.Current = r.pipeline.IsCurrent(ext, history, plan.Choose(ext, history, r.pipeline.Catalogs))
+	resumed, err := r.pipeline.Plan(ctx, plan.Resume(ext, history))
 	if result.err = err; err == nil {
-		result.waiting = resumed.Plan.Pending()
+		result.waiting = resumed.Pending()
 	}
 	return result
 }
 
 func (r *reconciler) remove(ctx context.Context, ext *v1.ClusterExtension) outcome {
 	result := outcome{removing: true, since: ext.DeletionTimestamp.Time}
-	if isPaused(ext) {
-		// A pause must not keep olmx itself from being removed.
-		if leaving, err := r.engine.Uninstalling(ctx); !leaving {
-			result.paused, result.err = true, err
-			return result
-		}
+	steps, err := r.pipeline.PlanRemoval(ctx, ext)
+	if result.err = err; err != nil {
+		return result
 	}
-	progress, err := r.engine.Remove(ctx, ext)
-	result.waiting, result.err = progress.Waiting, err
-	if result.removed() {
-		r.reportKept(ext, progress.Kept)
+	applied, err := r.pipeline.Apply(ctx, steps)
+	if result.paused, result.waiting, result.err = steps.Paused, applied.Waiting, err; result.removed() {
+		r.reportRetained(ext, steps.Retained)
 	}
 	return result
 }

@@ -7,6 +7,9 @@ const (
 	OwnerKind      = "ClusterExtension"
 )
 
+// FieldManager is the name under which olmx owns fields.
+const FieldManager = "olmx"
+
 // OwnerLabels returns the labels of the named extension's objects.
 func OwnerLabels(extension string) map[string]string {
 	return map[string]string{OwnerKindLabel: OwnerKind, OwnerNameLabel: extension}

@@ -48,3 +48,9 @@ func (r Ref) Compare(other Ref) int {
 		cmp.Compare(r.APIVersion, other.APIVersion),
 	)
 }
+
+// CRDRef returns the reference to the CRD of this name.
+func CRDRef(name string) Ref { return Ref{APIVersion: CRD.Group + "/v1", Kind: CRD.Kind, Name: name} }
+
+// NamespaceRef returns the reference to a Namespace.
+func NamespaceRef(name string) Ref { return Ref{APIVersion: "v1", Kind: "Namespace", Name: name} }

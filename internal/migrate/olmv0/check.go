@@ -13,7 +13,8 @@ import (
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/migrate/convert"
-	"olmx.dev/olmx/internal/release"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/release"
 )
 
 // checker judges one Subscription of which nothing has moved yet.
@@ -39,23 +40,23 @@ func (m *Migrator) check(ctx context.Context, inv *convert.Inventory, sub *conve
 		c.csv = inv.CSVOf(sub)
 	}
 	c.staysPinned = inv.ManualIn(sub.Namespace) != ""
-	plan := &Plan{Subscription: convert.KeyOf(sub).String(), key: convert.KeyOf(sub), csv: c.csv, pkg: sub.Spec.Package, manual: sub.IsManual()}
+	result := &Plan{Subscription: convert.KeyOf(sub).String(), key: convert.KeyOf(sub), csv: c.csv, pkg: sub.Spec.Package, manual: sub.IsManual()}
 
-	plan.Err = c.checkState(ctx)
+	result.Err = c.checkState(ctx)
 	for _, step := range []func(context.Context) error{c.findBundle, c.carryEdits, c.makeBackup, c.rehearse} {
-		if plan.Err == nil && len(c.Problems) == 0 {
-			plan.Err = step(ctx)
+		if result.Err == nil && len(c.Problems) == 0 {
+			result.Err = step(ctx)
 		}
 	}
-	if plan.Err != nil && isRefusal(plan.Err) {
-		c.Problems, plan.Err = append(c.Problems, strings.Split(plan.Err.Error(), "\n")...), nil
-	} else if plan.Err != nil {
-		c.Problemf("it could not be checked: %v", plan.Err)
+	if result.Err != nil && plan.IsRefusal(result.Err) {
+		c.Problems, result.Err = append(c.Problems, strings.Split(result.Err.Error(), "\n")...), nil
+	} else if result.Err != nil {
+		c.Problemf("it could not be checked: %v", result.Err)
 	}
-	if plan.Findings = c.Findings; len(c.Problems) == 0 {
-		plan.Ready, plan.Backup, plan.Extension, plan.Changes = true, c.backup, c.backup.Extension, c.changes
+	if result.Findings = c.Findings; len(c.Problems) == 0 {
+		result.Ready, result.Backup, result.Extension, result.Changes = true, c.backup, c.backup.Extension, c.changes
 	}
-	return plan
+	return result
 }
 
 // checkState finds what OLMv0's own objects say against a move.

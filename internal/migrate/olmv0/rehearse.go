@@ -3,20 +3,18 @@ package olmv0
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"olmx.dev/olmx/internal/apply"
-	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/cluster/observe"
+	"olmx.dev/olmx/internal/cluster/verify"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/live"
 	"olmx.dev/olmx/internal/migrate/convert"
-	"olmx.dev/olmx/internal/preflight"
-	"olmx.dev/olmx/internal/render/config"
-	"olmx.dev/olmx/internal/rollout"
+	"olmx.dev/olmx/internal/pipeline"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/live"
+	"olmx.dev/olmx/internal/plan/release"
 )
 
 // Change is what a takeover does to one object.
@@ -30,12 +28,16 @@ type Change struct {
 
 // handedOver shows the cluster as the controller will find it.
 type handedOver struct {
-	live.Direct
+	observe.Direct
 	backup *Backup
 }
 
 func (h handedOver) Get(ctx context.Context, ref manifest.Ref) (*live.Object, error) {
-	obj, err := h.Direct.Get(ctx, ref)
+	return h.GetWhole(ctx, ref)
+}
+
+func (h handedOver) GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, error) {
+	obj, err := h.Direct.GetWhole(ctx, ref)
 	if obj != nil && h.backup.has(obj.Ref) {
 		obj.Owner, obj.Fields = h.backup.Extension.Name, ""
 	}
@@ -47,25 +49,32 @@ func (c *checker) rehearse(ctx context.Context) error {
 	if err := c.m.createExtension(ctx, c.backup, true); err != nil {
 		return err
 	}
-	engine := rollout.New(rollout.Options{Client: c.m.Client, Namespace: c.m.Namespace, Reader: handedOver{live.Direct{Client: c.m.Client}, c.backup}})
-	past := rollout.Past{Knows: func(string) bool { return false }}
-	next, err := engine.Prepare(ctx, c.backup.Extension, past, rollout.Candidate{Bundle: c.bundle, Source: c.source})
+	ext := c.backup.Extension
+	stages := pipeline.New(pipeline.Options{Client: c.m.Client, Namespace: c.m.Namespace, Reader: handedOver{observe.Direct{Client: c.m.Client}, c.backup}})
+	if err := stages.UseControllerFlags(ctx); err != nil {
+		return err
+	}
+	desired, err := plan.Render(ext, release.History{}, plan.Candidate{Bundle: c.source}, c.bundle, stages.Input(ext, release.History{}), stages.Catalogs)
 	if err != nil {
 		return err
 	}
-	previews, err := engine.Applier.Preview(ctx, next.Plan)
+	next, err := stages.Plan(ctx, desired)
+	if err != nil {
+		return err
+	}
+	previews, err := stages.Verifier.Preview(ctx, next)
 	if err != nil {
 		return err
 	}
 	for _, preview := range previews {
-		if preview.Action == apply.Replace {
+		if preview.Action == plan.Replace {
 			c.Problemf("%s would have to be deleted and made anew, since a field that cannot change differs from the bundle's", preview.Ref)
 		}
 		c.changes = append(c.changes, Change{Action: string(preview.Action), Ref: preview.Ref, Fields: changedFields(preview)})
 	}
-	for _, change := range next.Plan.Changes {
-		if change.Action == apply.Share {
-			c.changes = append(c.changes, Change{Action: string(apply.Share), Ref: change.Object.Ref})
+	for _, change := range next.Changes {
+		if change.Action == plan.Share {
+			c.changes = append(c.changes, Change{Action: string(plan.Share), Ref: change.Object.Ref})
 		}
 	}
 	gone := append([]manifest.Ref{c.backup.Subscription.ref(), c.backup.CSV.ref()}, c.backup.InstallPlans...)
@@ -84,7 +93,7 @@ func (c *checker) rehearse(ctx context.Context) error {
 }
 
 // changedFields leaves out workloads, whose pods stay as they are, and certificates, which the controller inherits.
-func changedFields(preview apply.Preview) []string {
+func changedFields(preview verify.Preview) []string {
 	if preview.Before == nil || preview.IsWorkload() || preview.Is(manifest.Secret) {
 		return nil
 	}
@@ -95,10 +104,4 @@ func changedFields(preview apply.Preview) []string {
 	return slices.DeleteFunc(convert.PathsOf(patch, ""), func(path string) bool {
 		return path == "spec.caBundle" || path == "spec.conversion.webhook.clientConfig.caBundle"
 	})
-}
-
-// isRefusal tells a verdict on an operator from a failure to reach one.
-func isRefusal(err error) bool {
-	_, unmet := errors.AsType[*preflight.UnmetError](err)
-	return unmet || errors.Is(err, apply.ErrBlocked) || errors.Is(err, config.ErrInvalid) || errors.Is(err, bundle.ErrInvalid) || apierrors.IsInvalid(err)
 }

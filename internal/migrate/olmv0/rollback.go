@@ -17,11 +17,11 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/live"
 	"olmx.dev/olmx/internal/migrate/convert"
-	"olmx.dev/olmx/internal/release"
-	"olmx.dev/olmx/internal/rollout"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/live"
 )
 
 // blockingKubeVersion is a minKubeVersion that keeps OLMv0 from installing a new CSV in the moment before it is frozen.
@@ -86,7 +86,7 @@ func (m *Migrator) checkRollback(ctx context.Context, plan *Plan) error {
 	if ext == nil {
 		return err
 	}
-	head, err := release.NewLedger(m.Client, m.Namespace).Head(ctx, ext.Name)
+	head, err := ledger.New(m.Client, m.Namespace).Head(ctx, ext.Name)
 	if head != nil && head.Bundle.Name != b.CSV.Name {
 		plan.refusef("olmx has gone on to %s, and the backup is of %s; go back first with olmx rollback %s", head.Bundle.Name, b.CSV.Name, ext.Name)
 	}
@@ -111,7 +111,7 @@ func (m *Migrator) Rollback(ctx context.Context, plan *Plan) error {
 
 // leaveOLMX removes the extension and nothing of its own. Its ledger goes with it, so the backup notes what that lists.
 func (r *rollback) leaveOLMX(ctx context.Context) error {
-	head, err := release.NewLedger(r.Client, r.Namespace).Head(ctx, r.backup.Extension.Name)
+	head, err := ledger.New(r.Client, r.Namespace).Head(ctx, r.backup.Extension.Name)
 	if err != nil {
 		return err
 	}
@@ -402,7 +402,7 @@ func restoreMetadata(meta *metav1.ObjectMeta, saved *object) {
 		}
 	}
 	maps.DeleteFunc(meta.Labels, func(key, _ string) bool { return key == manifest.OwnerKindLabel || key == manifest.OwnerNameLabel })
-	for _, key := range []string{live.StampAnnotation, live.FormerOwnerAnnotation, rollout.KeptTemplateAnnotation} {
+	for _, key := range []string{live.StampAnnotation, live.FormerOwnerAnnotation, plan.KeptTemplateAnnotation} {
 		delete(meta.Annotations, key)
 	}
 	meta.Labels, meta.Annotations = labels.Merge(saved.Labels, meta.Labels), labels.Merge(saved.Annotations, meta.Annotations)

@@ -19,10 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/migrate/convert"
-	"olmx.dev/olmx/internal/release"
-	"olmx.dev/olmx/internal/rollout"
+	"olmx.dev/olmx/internal/plan"
 )
 
 // maxRounds bounds the steps towards the CSV's deletion, which are six unless OLMv0 undoes some.
@@ -195,10 +195,10 @@ func (t *takeover) handOver(ctx context.Context, csvGone bool) (wroteAny bool, _
 			if saved.Disposition != released {
 				meta.Labels = labels.Merge(meta.Labels, manifest.OwnerLabels(t.backup.Extension.Name))
 			}
-			if mark := meta.Annotations[rollout.KeptTemplateAnnotation]; keepTemplate && mark == "" {
-				metav1.SetMetaDataAnnotation(meta, rollout.KeptTemplateAnnotation, rollout.KeepTemplate)
-			} else if !keepTemplate && mark == rollout.KeepTemplate {
-				delete(meta.Annotations, rollout.KeptTemplateAnnotation)
+			if mark := meta.Annotations[plan.KeptTemplateAnnotation]; keepTemplate && mark == "" {
+				metav1.SetMetaDataAnnotation(meta, plan.KeptTemplateAnnotation, plan.KeepTemplate)
+			} else if !keepTemplate && mark == plan.KeepTemplate {
+				delete(meta.Annotations, plan.KeptTemplateAnnotation)
 			}
 		})
 		if err != nil {
@@ -303,7 +303,7 @@ func (t *takeover) waitingFor(ctx context.Context) (string, error) {
 
 // missing names a role, a binding or a webhook configuration of the extension's that does not exist yet.
 func (t *takeover) missing(ctx context.Context) (string, error) {
-	head, err := release.NewLedger(t.Client, t.Namespace).Head(ctx, t.backup.Extension.Name)
+	head, err := ledger.New(t.Client, t.Namespace).Head(ctx, t.backup.Extension.Name)
 	if head == nil {
 		return "the extension's ledger in the namespace " + t.Namespace, err
 	}

@@ -1,0 +1,160 @@
+// Package apply makes every write of a plan: it records the revision, runs the phases, and closes the revision.
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
+	"olmx.dev/olmx/internal/cluster/observe"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/live"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+// Applier writes to one cluster. Calls for different extensions may run at once.
+type Applier struct {
+	Client *kube.Client
+	Reader observe.Reader
+	Ledger *ledger.Ledger
+}
+
+// Result is how far a plan has come.
+type Result struct {
+	// Head is the plan's revision as the ledger has it now, or nil if it could not be recorded.
+	Head *release.Revision
+	// Waiting lists what must happen before the next steps. It is empty when the work is done.
+	Waiting []plan.Wait
+	// Repaired lists what was restored after someone had deleted or edited it.
+	Repaired []manifest.Ref
+}
+
+// Run carries out as much of a plan as is safe now. It never waits.
+func (a *Applier) Run(ctx context.Context, p *plan.Plan) (Result, error) {
+	r := &run{Applier: a, plan: p, written: map[manifest.ID]*live.Object{}}
+	if p.Direction == plan.Remove {
+		err := r.runPhases(ctx)
+		if err == nil && len(r.Waiting) == 0 && p.Purge {
+			err = a.Ledger.Purge(ctx, p.Extension.Name)
+		}
+		return r.Result, err
+	}
+	if err := r.record(ctx); err != nil {
+		return r.Result, err
+	}
+	err := r.runPhases(ctx)
+	if err == nil && len(r.Waiting) == 0 {
+		err = r.markHealthy(ctx)
+	}
+	return r.Result, errors.Join(err, a.Ledger.Tidy(ctx, r.Head))
+}
+
+// run is one pass over a plan.
+type run struct {
+	*Applier
+	plan *plan.Plan
+
+	mu sync.Mutex
+	Result
+	// written has each object as this pass has applied it.
+	written map[manifest.ID]*live.Object
+}
+
+// record stores all that the next reconcile needs to finish this one's work, before any of that work is done.
+func (r *run) record(ctx context.Context) error {
+	rev := r.plan.Revision
+	err := r.Ledger.SaveHashKey(ctx)
+	switch {
+	case err != nil:
+	case r.plan.IsNew():
+		err = r.Ledger.Append(ctx, rev, r.plan.Bundle.Encode)
+	case r.plan.Amended:
+		err = r.Ledger.Amend(ctx, rev)
+	}
+	if err != nil {
+		return err
+	}
+	if r.Head = rev; r.plan.Authority == nil {
+		return nil
+	}
+	return r.Ledger.SaveAuthority(ctx, ledger.AuthoritySecret(rev.Extension), r.plan.Authority)
+}
+
+// markHealthy also drops from the revision's inventory what has been pruned.
+func (r *run) markHealthy(ctx context.Context) error {
+	rev := *r.Head
+	if rev.WasHealthy() && len(rev.Stale) == len(r.plan.Retained) {
+		return nil
+	}
+	rev.State, rev.Stale = release.Deployed, r.plan.Retained
+	if err := r.Ledger.Amend(ctx, &rev); err != nil {
+		return err
+	}
+	r.Head = &rev
+	return nil
+}
+
+func (r *run) runPhases(ctx context.Context) (err error) {
+	for _, phase := range r.plan.Phases {
+		if !phase.Gated || err == nil && len(r.Waiting) == 0 {
+			err = errors.Join(err, kube.ForEach(phase.Tasks, func(task plan.Task) error { return r.runTask(ctx, task) }))
+		}
+	}
+	// A stable order, so that the status does not churn.
+	slices.SortFunc(r.Waiting, func(a, b plan.Wait) int { return a.Compare(b.Ref) })
+	slices.SortFunc(r.Repaired, manifest.Ref.Compare)
+	return err
+}
+
+func (r *run) runTask(ctx context.Context, task plan.Task) error {
+	for _, step := range task {
+		wait, err := r.runStep(ctx, step)
+		if wait != nil {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.Waiting = append(r.Waiting, *wait)
+		}
+		if wait != nil || err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) runStep(ctx context.Context, step plan.Step) (*plan.Wait, error) {
+	switch step := step.(type) {
+	case plan.Apply:
+		return r.apply(ctx, step)
+	case plan.TakeOver:
+		return nil, r.takeOver(ctx, step)
+	case plan.Patch:
+		return nil, r.patch(ctx, step)
+	case plan.Delete:
+		return nil, r.delete(ctx, step)
+	case plan.CreateNamespace:
+		return nil, r.createNamespace(ctx, step.Name)
+	case plan.RewriteResources:
+		return nil, r.rewriteResources(ctx, step)
+	case plan.DeleteResources:
+		return r.deleteResources(ctx, step.CRD)
+	case plan.AwaitServed:
+		return r.awaitServed(ctx, step.CRD)
+	case plan.AwaitPods:
+		return r.awaitPods(step), nil
+	case plan.AwaitGone:
+		return r.awaitGone(ctx, step.Ref)
+	case plan.RequireEmpty:
+		return r.requireEmpty(ctx, step.CRD)
+	case plan.Wait:
+		return &step, nil
+	case plan.Fail:
+		return nil, step.Err
+	default:
+		return nil, fmt.Errorf("unknown step %T", step)
+	}
+}

@@ -1,0 +1,123 @@
+package apply
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/observe"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/live"
+)
+
+// current returns an object as this pass has left it, or else as the plan saw it.
+func (r *run) current(ref manifest.Ref, seen *live.Object) *live.Object {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if obj, ok := r.written[ref.ID()]; ok {
+		return obj
+	}
+	return seen
+}
+
+// apply replaces an object if the server says that only a new one can have the new value.
+func (r *run) apply(ctx context.Context, step plan.Apply) (*plan.Wait, error) {
+	current := r.current(step.Object.Ref, step.Live)
+	err := r.send(ctx, step.Object, current)
+	if step.Live == nil || !kube.IsImmutable(err) {
+		return nil, err
+	}
+	if err := plan.CheckReplaceable(step.Live, err); err != nil {
+		return nil, err
+	}
+	if err := r.delete(ctx, plan.Delete{Object: current, Propagation: metav1.DeletePropagationBackground, Unchanged: true}); err != nil {
+		return nil, err
+	}
+	if wait, err := r.awaitGone(ctx, current.Ref); wait != nil || err != nil {
+		return wait, err
+	}
+	return nil, r.send(ctx, step.Object, nil)
+}
+
+func (r *run) send(ctx context.Context, obj manifest.Object, current *live.Object) error {
+	opts := kube.ApplyOptions{MetadataOnly: !obj.IsWorkload()}
+	if current != nil {
+		opts.UID = current.UID
+	}
+	applied, err := r.Client.Apply(ctx, obj, opts)
+	if err != nil {
+		return err
+	}
+	written, err := live.Parse(obj.Ref, applied.JSON)
+	if err != nil {
+		return err
+	}
+	r.Reader.Wrote(written)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.written[obj.ID()] = written
+	// With a new stamp it is olmx that wants a change, for a certificate or a content hash.
+	if r.plan.Direction == plan.Repair && (current == nil || current.Stamp == "" || current.Stamp == written.Stamp) {
+		r.Repaired = append(r.Repaired, obj.Ref)
+	}
+	return nil
+}
+
+func (r *run) takeOver(ctx context.Context, step plan.TakeOver) error {
+	var current metav1.PartialObjectMetadata
+	if found, err := r.Client.Get(ctx, step.Object.Ref, &current); !found {
+		return err
+	}
+	patch, err := step.Patch(&current.ObjectMeta)
+	if err != nil {
+		return err
+	}
+	return r.patch(ctx, patch)
+}
+
+func (r *run) patch(ctx context.Context, step plan.Patch) error {
+	err := r.Client.MergePatch(ctx, step.Ref, json.RawMessage(step.JSON), step.Subresource...)
+	if step.IfExists && kube.IsAbsent(err) {
+		return nil
+	}
+	return err
+}
+
+func (r *run) delete(ctx context.Context, step plan.Delete) error {
+	only := metav1.Preconditions{UID: &step.UID}
+	if step.Unchanged {
+		only.ResourceVersion = &step.ResourceVersion
+	}
+	return r.Client.Delete(ctx, step.Ref, only, step.Propagation)
+}
+
+func (r *run) createNamespace(ctx context.Context, name string) error {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	_, err := r.Client.Typed.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{FieldManager: manifest.FieldManager})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("create the namespace %s: %w", name, err)
+	}
+	return nil
+}
+
+func (r *run) awaitPods(step plan.AwaitPods) *plan.Wait {
+	if current := r.current(step.Ref, step.Live); current.Workload.Waiting != "" {
+		return &plan.Wait{Ref: step.Ref, Reason: current.Workload.Waiting, Workload: current}
+	}
+	return nil
+}
+
+func (r *run) awaitGone(ctx context.Context, ref manifest.Ref) (*plan.Wait, error) {
+	remaining, err := observe.Direct{Client: r.Client}.Get(ctx, ref)
+	if remaining == nil {
+		return nil, err
+	}
+	r.Reader.Wrote(remaining)
+	return &plan.Wait{Ref: ref, Reason: "being replaced"}, nil
+}

@@ -1,0 +1,183 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+	helm "helm.sh/helm/v3/pkg/release"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/metadata"
+
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+// The labels on the ledger's Secrets. With them, nothing needs decoding to find the head or to collect garbage.
+const (
+	// ExtensionLabel is on all of them.
+	ExtensionLabel = "olmx.dev/extension"
+	blobLabel      = "olmx.dev/blob"        // on each part of a blob: its ID
+	bundleLabel    = "olmx.dev/bundle-blob" // on a release: the blob with its bundle
+	spillLabel     = "olmx.dev/spill-blob"  // on a release: the blob with what did not fit
+)
+
+// entry is one Secret of the ledger: a release, or a part of a blob.
+type entry struct {
+	secret                string
+	number                int // 0 for a part of a blob
+	state                 release.State
+	blob, bundle, spilled string
+}
+
+func entryOf(secret string, labels map[string]string) entry {
+	number, _ := strconv.Atoi(labels["version"])
+	return entry{
+		secret: secret, number: number, state: stateOf(helm.Status(labels["status"])),
+		blob: labels[blobLabel], bundle: labels[bundleLabel], spilled: labels[spillLabel],
+	}
+}
+
+// index knows the ledger's Secrets. It lists an extension's once, and after that follows the ledger's own writes.
+type index struct {
+	secrets metadata.ResourceInterface
+
+	mu         sync.Mutex
+	extensions map[string]map[string]entry
+	// upToDate says whether an extension needs no list. For one that it lacks, preloaded says so.
+	upToDate           map[string]bool
+	preload, preloaded bool
+}
+
+// Preload makes the first read list every extension's Secrets: a list for each would take quadratic time.
+func (l *Ledger) Preload() { l.index.preload = true }
+
+// entries returns an extension's Secrets in the order that is safe to delete them in: each blob from its first part,
+// so that none looks whole that is not, and then the releases from the oldest.
+func (x *index) entries(ctx context.Context, extension string) ([]entry, error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if upToDate, known := x.upToDate[extension]; !upToDate && (known || !x.preloaded) {
+		if err := x.list(ctx, extension); err != nil {
+			return nil, err
+		}
+	}
+	return slices.SortedFunc(maps.Values(x.extensions[extension]), func(a, b entry) int {
+		return cmp.Or(a.number-b.number, cmp.Compare(a.secret, b.secret))
+	}), nil
+}
+
+func (x *index) list(ctx context.Context, extension string) error {
+	selector := ExtensionLabel
+	if !x.preload {
+		selector += "=" + extension
+	}
+	list, err := x.secrets.List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return fmt.Errorf("list the ledger: %w", err)
+	}
+	delete(x.extensions, extension)
+	x.preloaded, x.preload = x.preloaded || x.preload, false
+	if delete(x.upToDate, extension); !x.preloaded {
+		x.upToDate[extension] = true
+	}
+	for _, secret := range list.Items {
+		x.putLocked(secret.Labels[ExtensionLabel], entryOf(secret.Name, secret.Labels))
+	}
+	return nil
+}
+
+func (x *index) put(extension string, e entry) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.putLocked(extension, e)
+}
+
+func (x *index) putLocked(extension string, e entry) {
+	if x.extensions[extension] == nil {
+		x.extensions[extension] = map[string]entry{}
+	}
+	x.extensions[extension][e.secret] = e
+}
+
+func (x *index) remove(extension, secret string) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if delete(x.extensions[extension], secret); len(x.extensions[extension]) == 0 {
+		delete(x.extensions, extension)
+	}
+}
+
+func (x *index) invalidate(extension string) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.upToDate[extension] = false
+}
+
+func (x *index) extensionOf(secret string) (string, bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for extension, entries := range x.extensions {
+		if _, ok := entries[secret]; ok {
+			return extension, true
+		}
+	}
+	return "", false
+}
+
+// cacheBytes bounds the heads kept in memory. One that has dropped out costs a single read.
+const cacheBytes = 4 << 20
+
+// heads caches the newest revision of the extensions that were reconciled last.
+type heads struct {
+	mu    sync.Mutex
+	lru   *simplelru.LRU[string, *release.Revision]
+	bytes int
+}
+
+func newHeads() *heads {
+	h := &heads{}
+	// NewLRU fails only for a size below one.
+	h.lru, _ = simplelru.NewLRU(math.MaxInt, func(_ string, rev *release.Revision) { h.bytes -= sizeOfRevision(rev) })
+	return h
+}
+
+func (h *heads) get(extension string) (*release.Revision, bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.lru.Get(extension)
+}
+
+func (h *heads) put(rev *release.Revision) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lru.Remove(rev.Extension)
+	h.lru.Add(rev.Extension, rev)
+	for h.bytes += sizeOfRevision(rev); h.bytes > cacheBytes && h.lru.Len() > 1; {
+		h.lru.RemoveOldest()
+	}
+}
+
+func (h *heads) drop(extension string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lru.Remove(extension)
+}
+
+// perObject is a guess at the bytes of an object's metadata.
+const perObject = 512
+
+func sizeOfRevision(r *release.Revision) int { return perObject + len(r.Config) + sizeOf(r.Objects) }
+
+func sizeOf(objects []manifest.Object) (size int) {
+	for _, obj := range objects {
+		size += len(obj.Body) + perObject
+	}
+	return size
+}

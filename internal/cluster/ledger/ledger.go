@@ -1,0 +1,191 @@
+// Package ledger stores olmx's own state in its namespace: revisions as Helm v3 releases, bundles, CAs and the hash key.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	helm "helm.sh/helm/v3/pkg/release"
+	"helm.sh/helm/v3/pkg/storage/driver"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+// Ledger stores revisions in the controller's namespace. It assumes that it is their only writer. Calls for different
+// extensions may run at once.
+type Ledger struct {
+	namespace string
+	secrets   corev1client.SecretInterface
+	index     index
+	heads     *heads
+	key       hashKey
+}
+
+// New returns the ledger in a namespace.
+func New(client *kube.Client, namespace string) *Ledger {
+	return &Ledger{
+		namespace: namespace,
+		secrets:   client.Typed.CoreV1().Secrets(namespace),
+		index: index{
+			secrets:    client.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace),
+			extensions: map[string]map[string]entry{}, upToDate: map[string]bool{},
+		},
+		heads: newHeads(),
+	}
+}
+
+// Head returns an extension's newest revision, or nil when there is none or it is lost.
+func (l *Ledger) Head(ctx context.Context, extension string) (*release.Revision, error) {
+	if head, ok := l.heads.get(extension); ok {
+		return head, nil
+	}
+	releases, err := l.releases(ctx, extension)
+	if err != nil || len(releases) == 0 {
+		return nil, err
+	}
+	newest := releases[len(releases)-1]
+	if newest.state == release.Superseded || newest.state == release.Failed {
+		return nil, nil // What came after it has been deleted.
+	}
+	head, err := l.read(ctx, extension, newest)
+	if head != nil {
+		l.heads.put(head)
+	}
+	return head, err
+}
+
+// Revisions returns the revisions that can be read, newest first.
+func (l *Ledger) Revisions(ctx context.Context, extension string) ([]*release.Revision, error) {
+	releases, err := l.releases(ctx, extension)
+	if err != nil {
+		return nil, err
+	}
+	var history []*release.Revision
+	for _, e := range slices.Backward(releases) {
+		rev, err := l.read(ctx, extension, e)
+		if err != nil {
+			return nil, err
+		}
+		if rev != nil {
+			history = append(history, rev)
+		}
+	}
+	return history, nil
+}
+
+// Package returns the package of an extension's newest revision, or "". Unlike the other methods, it may be called
+// while that extension is being written.
+func (l *Ledger) Package(ctx context.Context, extension string) (string, error) {
+	releases, err := l.releases(ctx, extension)
+	if err != nil || len(releases) == 0 {
+		return "", err
+	}
+	stored, err := l.readRelease(ctx, releases[len(releases)-1])
+	if stored == nil || stored.Chart == nil {
+		return "", err
+	}
+	return stored.Chart.Name(), nil
+}
+
+// StoredBundles returns the release.BundleID of each bundle that is stored whole.
+func (l *Ledger) StoredBundles(ctx context.Context, extension string) (ids []string, _ error) {
+	entries, err := l.index.entries(ctx, extension)
+	for _, e := range entries {
+		if e.secret == partName(extension, e.blob, 0) {
+			ids = append(ids, e.blob)
+		}
+	}
+	return ids, err
+}
+
+// Bundle returns the stored bundle with this digest, or nil.
+func (l *Ledger) Bundle(ctx context.Context, extension, digest string) ([]byte, error) {
+	data, err := l.getBlob(ctx, extension, release.BundleID(digest))
+	if errors.Is(err, errNoBlob) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// Deleted tells the ledger that one of its Secrets has gone. If that was someone else's doing, it returns the
+// extension that is affected.
+func (l *Ledger) Deleted(secret string) (string, bool) {
+	if secret == keySecret {
+		l.key.mu.Lock()
+		defer l.key.mu.Unlock()
+		l.key.stored = false
+	}
+	extension, ok := l.index.extensionOf(secret)
+	if ok {
+		l.forget(extension)
+	}
+	return extension, ok
+}
+
+// forget drops what is cached of an extension, so that the next call reads the cluster.
+func (l *Ledger) forget(extension string) {
+	l.index.invalidate(extension)
+	l.heads.drop(extension)
+}
+
+func (l *Ledger) releases(ctx context.Context, extension string) ([]entry, error) {
+	entries, err := l.index.entries(ctx, extension)
+	return slices.DeleteFunc(entries, func(e entry) bool { return e.number == 0 }), err
+}
+
+// read returns nil for a revision that is missing or damaged: the ledger is rebuilt rather than left to block.
+func (l *Ledger) read(ctx context.Context, extension string, e entry) (*release.Revision, error) {
+	stored, err := l.readRelease(ctx, e)
+	if stored == nil {
+		return nil, err
+	}
+	var spilled []byte
+	if e.spilled != "" {
+		if spilled, err = l.getBlob(ctx, extension, e.spilled); errors.Is(err, errNoBlob) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	rev, err := fromHelm(stored, spilled)
+	switch {
+	case errors.Is(err, errNewerFormat):
+		return nil, fmt.Errorf("read revision %d: %w", e.number, err)
+	case err != nil:
+		return nil, nil //nolint:nilerr // Damaged, which counts as missing.
+	}
+	return rev, nil
+}
+
+func (l *Ledger) readRelease(ctx context.Context, e entry) (*helm.Release, error) {
+	secret, err := l.secrets.Get(ctx, e.secret, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the ledger: %w", err)
+	}
+	// Helm's Get panics on a Secret that it cannot decode, where its List leaves it out.
+	releases, err := driver.NewSecrets(oneSecret{secret: secret}).List(func(*helm.Release) bool { return true })
+	if err != nil || len(releases) == 0 {
+		return nil, err
+	}
+	return releases[0], nil
+}
+
+// oneSecret lets Helm decode a Secret that is at hand.
+type oneSecret struct {
+	corev1client.SecretInterface
+	secret *corev1.Secret
+}
+
+func (s oneSecret) List(context.Context, metav1.ListOptions) (*corev1.SecretList, error) {
+	return &corev1.SecretList{Items: []corev1.Secret{*s.secret}}, nil
+}

@@ -1,0 +1,179 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+
+	helm "helm.sh/helm/v3/pkg/release"
+	"helm.sh/helm/v3/pkg/storage/driver"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+const (
+	maxRevisions = 10
+	// maxCompressed is what still fits into a Secret's 1 MiB after Helm's base64, with room for the record.
+	maxCompressed = 640 << 10
+)
+
+// writeFunc is Create or Update of Helm's driver. The package above that would only add the Secret's name, and a
+// tenth to the start-up time of the CLI.
+type writeFunc func(secrets *driver.Secrets, name string, stored *helm.Release) error
+
+// Append numbers rev and stores it as the head, with the bundle that encodeBundle returns if that is not stored yet.
+func (l *Ledger) Append(ctx context.Context, rev *release.Revision, encodeBundle func() ([]byte, error)) error {
+	releases, err := l.releases(ctx, rev.Extension)
+	if err != nil {
+		return err
+	}
+	rev.Format, rev.Number, rev.State = release.Format, 1, release.Pending
+	if len(releases) > 0 {
+		rev.Number = releases[len(releases)-1].number + 1
+	}
+	if err := l.putBlob(ctx, rev.Extension, release.BundleID(rev.Bundle.Digest), encodeBundle); err != nil {
+		return err
+	}
+	return l.save(ctx, rev, (*driver.Secrets).Create)
+}
+
+// Amend stores the head again, with another state or another list of stale objects.
+func (l *Ledger) Amend(ctx context.Context, head *release.Revision) error {
+	return l.save(ctx, head, (*driver.Secrets).Update)
+}
+
+func (l *Ledger) save(ctx context.Context, rev *release.Revision, write writeFunc) error {
+	labels := map[string]string{ExtensionLabel: rev.Extension, bundleLabel: release.BundleID(rev.Bundle.Digest)}
+	var spilledTo string
+	if sizeOfRevision(rev)+len(rev.Config) > maxCompressed {
+		rest, err := marshal(spill{Config: rev.Config, Objects: rev.Objects})
+		if err != nil {
+			return err
+		}
+		// The config is stored twice, once for Helm's sake.
+		if len(compress(rest))+len(rev.Config) > maxCompressed {
+			id := "spill" + manifest.HashSuffix(string(rest), 10)
+			if err := l.putBlob(ctx, rev.Extension, id, func() ([]byte, error) { return rest, nil }); err != nil {
+				return err
+			}
+			labels[spillLabel], spilledTo = id, blobPrefix(rev.Extension, id)
+		}
+	}
+	stored, err := toHelm(rev, l.namespace, spilledTo)
+	if err != nil {
+		return err
+	}
+	stored.Labels = labels
+	if err := l.writeRelease(ctx, rev.Extension, stored, write); err != nil {
+		return err
+	}
+	l.heads.put(rev)
+	return nil
+}
+
+func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, write writeFunc) error {
+	secrets := &boundSecrets{SecretInterface: l.secrets, ctx: ctx}
+	err := write(driver.NewSecrets(secrets), fmt.Sprintf("sh.helm.release.v1.%s.v%d", stored.Name, stored.Version), stored)
+	return l.wrote(extension, secrets.written, err)
+}
+
+// wrote follows a write in the index. After a failure the Secret may or may not exist.
+func (l *Ledger) wrote(extension string, e entry, err error) error {
+	if err != nil {
+		l.forget(extension)
+		return fmt.Errorf("write the ledger: %w", err)
+	}
+	l.index.put(extension, e)
+	return nil
+}
+
+// Tidy closes the revisions before head, and deletes those beyond the last ten and the blobs that none needs.
+// The last healthy one always stays, and what is not pruned yet is listed in head.
+func (l *Ledger) Tidy(ctx context.Context, head *release.Revision) error {
+	entries, err := l.index.entries(ctx, head.Extension)
+	if err != nil {
+		return err
+	}
+	var lastHealthy int
+	if installed := head.Installed(); installed != nil {
+		lastHealthy = installed.Revision
+	}
+	expired := func(e entry) bool {
+		return e.number > 0 && e.number <= head.Number-maxRevisions && e.number != lastHealthy
+	}
+	needed := map[string]bool{}
+	for _, e := range entries {
+		if e.number == 0 || expired(e) {
+			continue
+		}
+		needed[e.bundle], needed[e.spilled] = true, true
+		switch {
+		case e.number >= head.Number:
+		case e.state == release.Pending:
+			err = l.close(ctx, head.Extension, e, release.Failed)
+		case e.state == release.Deployed && head.State == release.Deployed:
+			err = l.close(ctx, head.Extension, e, release.Superseded)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return l.deleteAll(ctx, head.Extension, entries, func(e entry) bool { return expired(e) || e.number == 0 && !needed[e.blob] })
+}
+
+func (l *Ledger) close(ctx context.Context, extension string, e entry, state release.State) error {
+	stored, err := l.readRelease(ctx, e)
+	if stored == nil || stored.Info == nil {
+		return err
+	}
+	setState(stored, state)
+	return l.writeRelease(ctx, extension, stored, (*driver.Secrets).Update)
+}
+
+// Purge deletes an extension's CAs and all of its revisions.
+func (l *Ledger) Purge(ctx context.Context, extension string) error {
+	entries, err := l.index.entries(ctx, extension)
+	if err == nil {
+		err = client.IgnoreNotFound(l.secrets.Delete(ctx, AuthoritySecret(extension), metav1.DeleteOptions{}))
+	}
+	if err != nil {
+		return err
+	}
+	defer l.heads.drop(extension)
+	return l.deleteAll(ctx, extension, entries, func(entry) bool { return true })
+}
+
+func (l *Ledger) deleteAll(ctx context.Context, extension string, entries []entry, selected func(entry) bool) error {
+	for _, e := range entries {
+		if !selected(e) {
+			continue
+		}
+		l.index.remove(extension, e.secret) // Before the watch reports it.
+		if err := l.secrets.Delete(ctx, e.secret, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return l.wrote(extension, e, err)
+		}
+	}
+	return nil
+}
+
+// boundSecrets gives Helm's driver the context that it has no way to take, and notes what it writes.
+type boundSecrets struct {
+	corev1client.SecretInterface
+	ctx     context.Context
+	written entry
+}
+
+func (s *boundSecrets) Create(_ context.Context, secret *corev1.Secret, opts metav1.CreateOptions) (*corev1.Secret, error) {
+	s.written = entryOf(secret.Name, secret.Labels)
+	return s.SecretInterface.Create(s.ctx, secret, opts)
+}
+
+func (s *boundSecrets) Update(_ context.Context, secret *corev1.Secret, opts metav1.UpdateOptions) (*corev1.Secret, error) {
+	s.written = entryOf(secret.Name, secret.Labels)
+	return s.SecretInterface.Update(s.ctx, secret, opts)
+}

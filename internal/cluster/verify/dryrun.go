@@ -1,0 +1,171 @@
+package verify
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/render"
+	"olmx.dev/olmx/internal/render/config"
+)
+
+// DryRun lets the API server judge a rendered extension as if nothing of it existed. It needs no olmx on the cluster.
+func (v *Verifier) DryRun(ctx context.Context, b *bundle.Bundle, input render.Input, rendered *render.Result) (warnings []string, _ error) {
+	var changes []plan.Change
+	for _, obj := range rendered.Objects {
+		if served, err := v.Client.Serves(ctx, obj.GroupVersionKind()); err != nil {
+			return nil, err
+		} else if served && !obj.Is(manifest.CRD) {
+			changes = append(changes, plan.Change{Action: plan.Create, Object: obj})
+		}
+	}
+	return dryRun{v, &plan.Desired{Bundle: b, Input: input, Rendered: rendered}}.run(ctx, changes)
+}
+
+// dryRun lets the API server judge objects. It knows rules that no library does, and they vary with its version.
+type dryRun struct {
+	*Verifier
+	*plan.Desired
+}
+
+// run tries the workloads, whatever the config has patched, and each update that may meet an immutable field.
+// The config's faults are config.Problems, and the bundle's match plan.ErrBlocked.
+func (d dryRun) run(ctx context.Context, changes []plan.Change) (warnings []string, err error) {
+	var (
+		problems config.Problems
+		others   []error
+	)
+	for _, change := range changes {
+		if !d.worthTrying(change) {
+			continue
+		}
+		said, err := d.try(ctx, change)
+		for _, warning := range said {
+			warnings = append(warnings, change.Object.String()+": "+warning)
+		}
+		if kube.IsImmutable(err) && change.Live != nil {
+			if err = plan.CheckReplaceable(change.Live, err); err == nil {
+				_, err = d.tryAsNew(ctx, change.Object)
+			}
+		}
+		if errors.Is(err, plan.ErrBlocked) || !isRefusal(err) {
+			others = append(others, err)
+			continue
+		}
+		found, err := d.attribute(ctx, change.Object, err)
+		for _, problem := range found {
+			if !slices.Contains(problems, problem) { // Every container repeats a fault of deploymentConfig.
+				problems = append(problems, problem)
+			}
+		}
+		others = append(others, err)
+	}
+	if len(problems) > 0 {
+		return warnings, problems
+	}
+	return warnings, errors.Join(others...)
+}
+
+func (d dryRun) worthTrying(change plan.Change) bool {
+	obj := change.Object
+	patched := slices.ContainsFunc(d.Rendered.Patched, func(ref manifest.Ref) bool { return ref.Kind == obj.Kind && ref.Name == obj.Name })
+	switch {
+	case !change.Writes():
+		return false
+	case obj.IsWorkload() || patched:
+		return true
+	default:
+		return change.Live != nil && !obj.Is(manifest.CRD, manifest.Role, manifest.ClusterRole, manifest.ServiceAccount)
+	}
+}
+
+func (d dryRun) try(ctx context.Context, change plan.Change) ([]string, error) {
+	switch {
+	case change.Live == nil:
+		if warnings, err := d.send(ctx, change.Object, ""); !apierrors.IsConflict(err) {
+			return warnings, err
+		}
+	case !change.Object.IsWorkload() || change.Action == plan.Update && !change.SwitchesToRecreate():
+		return d.send(ctx, change.Object, change.Live.UID)
+	}
+	// Its name is taken, or the update would be refused for a reason that the apply takes out of its way.
+	return d.tryAsNew(ctx, change.Object)
+}
+
+const trialSuffix = "-olmx-try"
+
+func (d dryRun) tryAsNew(ctx context.Context, obj manifest.Object) ([]string, error) {
+	const longest = 63 - len(trialSuffix)
+	obj.Name = strings.TrimRight(obj.Name[:min(len(obj.Name), longest)], ".") + trialSuffix
+	return d.send(ctx, obj, "")
+}
+
+func (d dryRun) send(ctx context.Context, obj manifest.Object, uid types.UID) ([]string, error) {
+	opts := kube.ApplyOptions{UID: uid, DryRun: true, MetadataOnly: true}
+	applied, err := d.Client.Apply(ctx, obj, opts)
+	if !apierrors.IsNotFound(err) || obj.Namespace == "" {
+		return applied.Warnings, err
+	}
+	// An apply creates its object, so it is the namespace that is missing. The CLI may not find olmx's either.
+	for _, obj.Namespace = range []string{d.Namespace, metav1.NamespaceDefault} {
+		if applied, err = d.Client.Apply(ctx, obj, opts); !apierrors.IsNotFound(err) {
+			break
+		}
+	}
+	// That namespace's Pod Security level says nothing about a namespace that has none yet.
+	return slices.DeleteFunc(applied.Warnings, func(w string) bool { return strings.Contains(w, "PodSecurity") }), err
+}
+
+// attribute sorts the server's refusal of obj into the config's problems and the bundle's fault.
+func (d dryRun) attribute(ctx context.Context, obj manifest.Object, refusal error) (config.Problems, error) {
+	var problems config.Problems
+	causes := causesOf(refusal, obj)
+	for _, cause := range causes {
+		if path, ok := d.Rendered.ConfigPath(obj.Ref, cause.Field); ok && cause.Field != "" {
+			problems = append(problems, config.Problem{Path: path, Message: "the API server refuses it: " + cause.Message})
+		}
+	}
+	if len(problems) > 0 {
+		return problems, nil
+	}
+
+	// An admission policy names no field, so see whether the bundle alone gets past it.
+	authors, err := unconfigured(d.Bundle, d.Input)
+	if err != nil {
+		return nil, errors.Join(refusal, err)
+	}
+	if i := slices.IndexFunc(authors, func(o manifest.Object) bool { return o.Kind == obj.Kind && o.Name == obj.Name }); i >= 0 {
+		if _, err := d.tryAsNew(ctx, authors[i]); err != nil {
+			return nil, plan.Blocked("the API server refuses the bundle's %s: %s", obj.Ref, describe(causes))
+		}
+	}
+	return config.Problems{{Message: fmt.Sprintf("the API server refuses %s with this config: %s", obj.Ref, describe(causes))}}, nil
+}
+
+// unconfigured renders a bundle with only the keys that it may not do without.
+func unconfigured(b *bundle.Bundle, input render.Input) (_ []manifest.Object, err error) {
+	var watched struct {
+		One     string   `json:"watchNamespace,omitempty"`
+		Several []string `json:"watchNamespaces,omitempty"`
+	}
+	_ = json.Unmarshal(input.Config, &watched) // It has been validated, or is empty.
+	if input.Config, err = json.Marshal(watched); err != nil {
+		return nil, err
+	}
+	rendered, err := render.Render(b, input)
+	if err != nil {
+		return nil, err
+	}
+	return rendered.Objects, nil
+}

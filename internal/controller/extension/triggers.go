@@ -1,0 +1,162 @@
+package extension
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/observe"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/live"
+)
+
+// Repairs are immediate, until someone undoes each one at once. Then they come at this pace.
+const (
+	repairBurst    = 20
+	repairInterval = 5 * time.Second
+)
+
+// triggers knows what each extension waits for beyond its own objects, and queues it when that changes.
+type triggers struct {
+	ctx    context.Context // ends every watch
+	client *kube.Client
+	queue  workqueue.TypedDelayingInterface[reconcile.Request]
+
+	mu        sync.Mutex
+	interests map[string]*interest // by extension
+}
+
+type interest struct {
+	groups         []string // of APIs that the cluster lacks
+	unmet          bool     // a requirement holds it back
+	watches        map[manifest.Ref]context.CancelFunc
+	repairs        *rate.Limiter
+	throttledUntil time.Time
+}
+
+func (t *triggers) wake(extension string) { t.wakeAfter(extension, 0) }
+
+func (t *triggers) wakeAfter(extension string, delay time.Duration) {
+	if extension != "" {
+		t.queue.AddAfter(reconcile.Request{NamespacedName: types.NamespacedName{Name: extension}}, delay)
+	}
+}
+
+func (t *triggers) interestOf(extension string) *interest {
+	if t.interests[extension] == nil {
+		t.interests[extension] = &interest{}
+	}
+	return t.interests[extension]
+}
+
+// set sets what an extension waits for. next may be nil.
+func (t *triggers) set(extension string, next *plan.Plan, refusal error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	in := t.interestOf(extension)
+	in.groups = nil
+	var unmet *plan.UnmetError
+	if in.unmet = errors.As(refusal, &unmet); in.unmet {
+		for _, api := range unmet.APIs {
+			in.groups = append(in.groups, api.Group)
+		}
+	}
+	if next == nil {
+		return
+	}
+	for _, ref := range next.Skipped {
+		in.groups = append(in.groups, ref.GroupKind().Group)
+	}
+	t.watchOnly(extension, in, next.Referenced)
+}
+
+// watchOnly keeps one watch on the metadata of each referenced Secret and ConfigMap, as the kubelet does.
+// All the others of a cluster cost nothing.
+func (t *triggers) watchOnly(extension string, in *interest, refs []manifest.Ref) {
+	for ref, stop := range in.watches {
+		if !slices.Contains(refs, ref) {
+			stop()
+			delete(in.watches, ref)
+		}
+	}
+	for _, ref := range refs {
+		if in.watches[ref] != nil {
+			continue
+		}
+		if in.watches == nil {
+			in.watches = map[manifest.Ref]context.CancelFunc{}
+		}
+		ctx, stop := context.WithCancel(t.ctx)
+		in.watches[ref] = stop
+		resource := corev1.SchemeGroupVersion.WithResource("configmaps")
+		if ref.Is(manifest.Secret) {
+			resource.Resource = "secrets"
+		}
+		named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", ref.Name).String()}
+		go observe.Watch(ctx, t.client, resource, ref.Namespace, named, func(_, _ *live.Object) { t.wake(extension) })
+		t.wakeAfter(extension, settling) // A deletion just before the watch began gives no event.
+	}
+}
+
+// apiChanged wakes the extensions that wait for a group. Discovery follows a CRD with some delay, hence the second time.
+func (t *triggers) apiChanged(group string) {
+	wake := func() { t.wakeEach(func(in *interest) bool { return slices.Contains(in.groups, group) }) }
+	wake()
+	time.AfterFunc(time.Second, wake)
+}
+
+// wakeUnmet wakes the extensions that a requirement holds back.
+func (t *triggers) wakeUnmet() { t.wakeEach(func(in *interest) bool { return in.unmet }) }
+
+func (t *triggers) wakeEach(concerned func(*interest) bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for extension, in := range t.interests {
+		if concerned(in) {
+			t.wake(extension)
+		}
+	}
+}
+
+// objectChanged wakes the owner of an installed object.
+func (t *triggers) objectChanged(extension string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var delay time.Duration
+	if in := t.interests[extension]; in != nil {
+		delay = time.Until(in.throttledUntil)
+	}
+	t.wakeAfter(extension, delay)
+}
+
+// repaired slows an extension down once it is in a fight over a field, say with its own operator.
+func (t *triggers) repaired(extension string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	in := t.interestOf(extension)
+	if in.repairs == nil {
+		in.repairs = rate.NewLimiter(rate.Every(repairInterval), repairBurst)
+	}
+	if !in.repairs.Allow() {
+		in.throttledUntil = time.Now().Add(repairInterval)
+	}
+}
+
+func (t *triggers) forget(extension string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.watchOnly(extension, t.interestOf(extension), nil)
+	delete(t.interests, extension)
+}

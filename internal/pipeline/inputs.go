@@ -1,0 +1,130 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/render"
+)
+
+// The controller's Lease, and its label.
+const (
+	LeaseName         = "olmx-controller"
+	CertProviderLabel = "olmx.dev/cert-provider"
+)
+
+// UseControllerFlags takes the certificate provider from the Lease on which the controller publishes it.
+// An older controller does not, and Input then goes by the ledger.
+func (p *Pipeline) UseControllerFlags(ctx context.Context) error {
+	var lease metav1.PartialObjectMetadata
+	_, err := p.Client.Get(ctx, manifest.Ref{APIVersion: "coordination.k8s.io/v1", Kind: "Lease", Namespace: p.Namespace, Name: LeaseName}, &lease)
+	p.CertProvider = render.CertProvider(lease.Labels[CertProviderLabel])
+	return err
+}
+
+// Input returns what an extension's bundle is rendered with.
+func (p *Pipeline) Input(ext *v1.ClusterExtension, history release.History) render.Input {
+	input := render.Input{
+		Name: ext.Name, Namespace: ext.Spec.Namespace, Config: ext.Spec.InlineConfig(), SystemNamespace: p.Namespace, CertProvider: p.CertProvider,
+	}
+	if p.CertProvider == "" && history.Head != nil {
+		input.CertProvider = render.CertProvider(history.Head.CertProvider)
+	}
+	return input
+}
+
+// IsCurrent reports whether the head has the spec's config, and a bundle that the spec allows.
+func (p *Pipeline) IsCurrent(ext *v1.ClusterExtension, history release.History, choice plan.Choice) bool {
+	return choice.Fallback != nil && plan.IsHead(history.Head, choice.Fallback.Bundle, p.Input(ext, history))
+}
+
+// History reads the ledger, and falls back on the status and the cluster where that is lost.
+func (p *Pipeline) History(ctx context.Context, ext *v1.ClusterExtension) (history release.History, _ error) {
+	head, err := p.Ledger.Head(ctx, ext.Name)
+	if err != nil {
+		return history, err
+	}
+	history = plan.NewHistory(ext, head)
+	history.Stored, err = p.Ledger.StoredBundles(ctx, ext.Name)
+	switch {
+	case err != nil:
+	case history.Inventory == nil && history.Installed != nil:
+		history.Inventory, err = p.Observer.Applied(ctx, ext.Name)
+	case plan.PinsAnotherVersion(ext, history):
+		var revisions []*release.Revision
+		revisions, err = p.Ledger.Revisions(ctx, ext.Name)
+		for _, rev := range revisions {
+			if rev.WasHealthy() {
+				history.Healthy = append(history.Healthy, rev.Bundle)
+			}
+		}
+	}
+	return history, err
+}
+
+// Pulled is a bundle, and the image that it came from.
+type Pulled struct {
+	Bundle      *bundle.Bundle
+	Ref, Digest string
+}
+
+// fetch gets a bundle from the ledger, or else from its registry, and completes what is known of it.
+func (p *Pipeline) fetch(ctx context.Context, ext *v1.ClusterExtension, source release.Bundle) (*bundle.Bundle, release.Bundle, error) {
+	fetched, err := p.stored(ctx, ext.Name, source.Digest)
+	if err == nil && fetched == nil {
+		var pulled Pulled
+		pulled, err = p.Pull(ctx, ext, cmp.Or(source.Pinned, source.Image))
+		fetched, source.Pinned, source.Digest = pulled.Bundle, pulled.Ref, pulled.Digest
+	}
+	if err == nil && source.Name == "" { // No catalog has named it.
+		source.Package, source.Name, source.Version, source.Release = fetched.Package, fetched.Name, fetched.Version, fetched.Release
+	}
+	return fetched, source, err
+}
+
+func (p *Pipeline) stored(ctx context.Context, extension, digest string) (*bundle.Bundle, error) {
+	ids, err := p.Ledger.StoredBundles(ctx, extension)
+	if !slices.Contains(ids, release.BundleID(digest)) {
+		return nil, err
+	}
+	data, err := p.Ledger.Bundle(ctx, extension, digest)
+	if data == nil {
+		return nil, err
+	}
+	return bundle.Decode(data)
+}
+
+// parsing lets one bundle be parsed at a time, which is what bounds the controller's peak memory.
+var parsing sync.Mutex
+
+// PullImage gets a bundle from a registry, and checks it. A tag that leads to a bundle of the ledger spares the parsing.
+func (p *Pipeline) PullImage(ctx context.Context, images *image.Client, extension, ref string) (_ Pulled, err error) {
+	content, err := images.PullBundle(ctx, ref)
+	if errors.Is(err, image.ErrInvalid) {
+		return Pulled{}, plan.Blocked("%w", err)
+	} else if err != nil {
+		return Pulled{}, err
+	}
+	defer func() { err = errors.Join(err, content.Close()) }()
+	loaded, _ := p.stored(ctx, extension, content.Digest) // If that fails, the image has the same.
+	if loaded == nil {
+		parsing.Lock()
+		defer parsing.Unlock()
+		if loaded, err = bundle.LoadSerially(content.FS); err != nil {
+			return Pulled{}, fmt.Errorf("%s: %w", ref, err)
+		}
+	}
+	return Pulled{Bundle: loaded, Ref: content.Ref, Digest: content.Digest}, nil
+}

@@ -1,0 +1,161 @@
+// Package pipeline runs the stages of a reconcile in their order: history, choose, fetch, render, observe, plan, verify
+// and apply. The controller runs all of them. The CLI, admission and migration stop before the first write.
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"k8s.io/utils/clock"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/apply"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
+	"olmx.dev/olmx/internal/cluster/observe"
+	"olmx.dev/olmx/internal/cluster/verify"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/render"
+)
+
+// Options configure a Pipeline. Only Client and Namespace are required.
+type Options struct {
+	Client *kube.Client
+	// Namespace is the controller's own.
+	Namespace    string
+	CertProvider render.CertProvider
+	Catalogs     *catalog.Store
+	// Pull gets a bundle that the ledger lacks. It may answer plan.ErrPulling.
+	Pull   func(ctx context.Context, ext *v1.ClusterExtension, ref string) (Pulled, error)
+	Reader observe.Reader
+	Clock  clock.PassiveClock
+}
+
+// Pipeline takes extensions to their specs. Calls for different extensions may run at once.
+type Pipeline struct {
+	Options
+	Ledger   *ledger.Ledger
+	Observer *observe.Observer
+	Verifier *verify.Verifier
+	applier  *apply.Applier
+}
+
+// New returns a Pipeline.
+func New(opts Options) *Pipeline {
+	opts.Reader = cmp.Or[observe.Reader](opts.Reader, observe.Direct{Client: opts.Client})
+	opts.Clock = cmp.Or[clock.PassiveClock](opts.Clock, clock.RealClock{})
+	opts.Catalogs = cmp.Or(opts.Catalogs, catalog.NewStore())
+	store := ledger.New(opts.Client, opts.Namespace)
+	return &Pipeline{
+		Options: opts, Ledger: store,
+		Observer: &observe.Observer{Client: opts.Client, Reader: opts.Reader, Ledger: store},
+		Verifier: &verify.Verifier{Client: opts.Client, Namespace: opts.Namespace},
+		applier:  &apply.Applier{Client: opts.Client, Reader: opts.Reader, Ledger: store},
+	}
+}
+
+// Decision is what should be done about an extension.
+type Decision struct {
+	History release.History
+	Choice  plan.Choice
+	// Plan is for the wanted bundle, or else the fallback, or else the head. It is nil if there is none of them.
+	Plan *plan.Plan
+	// Current says that Plan has the spec's config, and a bundle that the spec allows.
+	Current bool
+	// Refusal is why Plan is not for the wanted bundle. Where that needs no action, it is only a Warning.
+	Refusal error
+	Warning string
+}
+
+// Decide runs every stage that writes nothing.
+func (p *Pipeline) Decide(ctx context.Context, ext *v1.ClusterExtension) (d Decision, err error) {
+	if d.History, err = p.History(ctx, ext); err != nil {
+		return d, err
+	}
+	d.Choice = plan.Choose(ext, d.History, p.Catalogs)
+	if d.Refusal = d.Choice.Unresolved; d.Refusal == nil {
+		d.Plan, d.Refusal = p.planCandidate(ctx, ext, d.History, d.Choice.Wanted)
+	}
+	if d.Choice.TriesFallback(d.Refusal) {
+		d.Plan, err = p.planCandidate(ctx, ext, d.History, *d.Choice.Fallback)
+		d.Warning, d.Refusal = d.Choice.Report(d.Refusal, err)
+	}
+	if d.Current = d.Plan != nil; d.Current || d.History.Head == nil {
+		return d, nil
+	}
+	// Whatever was refused, what runs is still repaired.
+	d.Current = errors.Is(d.Refusal, plan.ErrPulling) && p.IsCurrent(ext, d.History, d.Choice)
+	d.Plan, err = p.Plan(ctx, plan.Resume(ext, d.History))
+	return d, err
+}
+
+func (p *Pipeline) planCandidate(ctx context.Context, ext *v1.ClusterExtension, history release.History, candidate plan.Candidate) (*plan.Plan, error) {
+	desired, err := p.Desire(ctx, ext, history, candidate)
+	if err != nil {
+		return nil, err
+	}
+	return p.Plan(ctx, desired)
+}
+
+// Desire fetches a bundle and renders it, unless the head is just that.
+func (p *Pipeline) Desire(ctx context.Context, ext *v1.ClusterExtension, history release.History, candidate plan.Candidate) (_ *plan.Desired, err error) {
+	var fetched *bundle.Bundle
+	input := p.Input(ext, history)
+	if !plan.IsHead(history.Head, candidate.Bundle, input) {
+		if fetched, candidate.Bundle, err = p.fetch(ctx, ext, candidate.Bundle); err != nil {
+			return nil, err
+		}
+	}
+	if plan.IsHead(history.Head, candidate.Bundle, input) { // Again, since a tag may have led to the same digest.
+		return plan.Confirm(ext, history, candidate.Bundle), nil
+	}
+	return plan.Render(ext, history, candidate, fetched, input, p.Catalogs)
+}
+
+// Plan observes the cluster and makes a plan. For a new revision it also lets the API server verify it.
+func (p *Pipeline) Plan(ctx context.Context, desired *plan.Desired) (*plan.Plan, error) {
+	now := p.Clock.Now()
+	seen, err := p.Observer.Read(ctx, desired, now)
+	if err != nil {
+		return nil, err
+	}
+	steps, err := plan.Make(desired, seen, now)
+	if err != nil || !desired.IsNew() {
+		return steps, err
+	}
+	verdict, err := p.Verifier.Run(ctx, steps)
+	if revised, ok := desired.KeepNewerCRDs(verdict.Unfit); ok {
+		steps, err = plan.Make(revised, seen, now)
+	}
+	if err != nil {
+		return nil, err
+	}
+	steps.Revision.Warnings = slices.Concat(steps.Revision.Warnings, verdict.Warnings)
+	return steps, nil
+}
+
+// Apply makes the writes of a plan.
+func (p *Pipeline) Apply(ctx context.Context, steps *plan.Plan) (apply.Result, error) {
+	return p.applier.Run(ctx, steps)
+}
+
+// PlanRemoval plans the next steps of an extension's removal. It needs no catalog and no registry.
+func (p *Pipeline) PlanRemoval(ctx context.Context, ext *v1.ClusterExtension) (*plan.Plan, error) {
+	history, err := p.History(ctx, ext)
+	if err != nil {
+		return nil, err
+	}
+	pkg, err := p.Observer.PackageOf(ctx, ext)
+	if err != nil {
+		return nil, err
+	}
+	if history.Head == nil && ext.Status.Install == nil {
+		history.Inventory = nil // Nothing is written before its revision is.
+	}
+	return p.Plan(ctx, plan.Removal(ext, history, pkg))
+}

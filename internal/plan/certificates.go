@@ -1,0 +1,116 @@
+package plan
+
+import (
+	"encoding/base64"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/certs"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+// renewalsAnnotation rolls the pods at each renewal, since many operators read their certificate only when they start.
+const renewalsAnnotation = "olmx.dev/certificate-renewals"
+
+// addCertificates adds the serving Secrets, and a caBundle to everything that calls their Services.
+func (p *planner) addCertificates() (err error) {
+	rev := p.Revision
+	if len(rev.Certificates) == 0 {
+		return nil
+	}
+	p.Authority = p.seen.Authority.Clone()
+	var hosts []string
+	for i, cert := range rev.Certificates {
+		hosts = append(hosts, certs.Host(cert.Service, rev.Namespace))
+		if _, issued := p.Authority.Serving[hosts[i]]; !issued {
+			p.inherit(cert)
+		}
+	}
+	if p.RenewAt, err = p.Authority.Renew(rev.Extension, hosts, p.now); err != nil {
+		return err
+	}
+	for i, cert := range rev.Certificates {
+		serving := p.Authority.Serving[hosts[i]]
+		if p.Expiry.IsZero() || serving.Expiry().Before(p.Expiry) {
+			p.Expiry = serving.Expiry()
+		}
+		if p.objects, err = withCertificate(p.objects, rev, cert, serving, p.Authority.Bundle()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func withCertificate(objects []manifest.Object, rev *release.Revision, cert release.Certificate, serving certs.Serving, trusted []byte) (_ []manifest.Object, err error) {
+	ref := cert.Ref(rev.Namespace)
+	objects = slices.DeleteFunc(objects, func(obj manifest.Object) bool { return obj.ID() == ref.ID() })
+	for i, obj := range objects {
+		for _, path := range clientConfigs(obj, rev.Namespace, cert.Service) {
+			if objects[i], err = objects[i].With(path+".caBundle", trusted); err != nil {
+				return nil, err
+			}
+		}
+		if serving.Renewals > 0 && obj.IsWorkload() && mounts(obj, cert.Secret) {
+			if objects[i], err = withPodAnnotations(obj, map[string]string{renewalsAnnotation: strconv.Itoa(serving.Renewals)}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	secret, err := manifest.From(corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind},
+		ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name, Labels: manifest.OwnerLabels(rev.Extension)},
+		Type:       corev1.SecretTypeTLS,
+		Data:       map[string][]byte{corev1.TLSCertKey: serving.Cert, corev1.TLSPrivateKeyKey: serving.Key, "ca.crt": trusted},
+	})
+	return append(objects, secret), err
+}
+
+// clientConfigs returns the paths at which obj tells the API server to call a Service.
+func clientConfigs(obj manifest.Object, namespace, service string) []string {
+	var paths []string
+	switch {
+	case obj.Is(manifest.CRD):
+		paths = []string{"spec.conversion.webhook.clientConfig"}
+	case obj.Is(manifest.APIService):
+		paths = []string{"spec"}
+	case obj.Is(manifest.MutatingWebhooks, manifest.ValidatingWebhooks):
+		for i := range obj.Get("webhooks.#").Int() {
+			paths = append(paths, fmt.Sprintf("webhooks.%d.clientConfig", i))
+		}
+	}
+	return slices.DeleteFunc(paths, func(path string) bool {
+		called := obj.Get(path + ".service")
+		return called.Get("namespace").Str != namespace || called.Get("name").Str != service
+	})
+}
+
+func mounts(workload manifest.Object, secret string) bool {
+	return slices.ContainsFunc(workload.Get("spec.template.spec.volumes.#.secret.secretName").Array(),
+		func(name gjson.Result) bool { return name.Str == secret })
+}
+
+// inherit takes over a certificate that the pods serve already. The Secret is in a tenant's reach, so it counts only if
+// the CA of a cluster-scoped object has signed it.
+func (p *planner) inherit(cert release.Certificate) {
+	var secret corev1.Secret
+	if current := p.seen.Get(cert.Ref(p.Revision.Namespace)); current == nil || current.Into(&secret) != nil {
+		return
+	}
+	var trusted []byte
+	for _, current := range p.seen.All() {
+		caller, _ := manifest.Parse(current.JSON) // What was read without its body calls nothing.
+		caller.Ref = current.Ref
+		for _, path := range clientConfigs(caller, p.Revision.Namespace, cert.Service) {
+			bundle, _ := base64.StdEncoding.DecodeString(caller.Get(path + ".caBundle").Str) // The server has checked it.
+			trusted = append(append(trusted, bundle...), '\n')
+		}
+	}
+	serving := certs.KeyPair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}
+	p.Authority.Inherit(certs.Host(cert.Service, p.Revision.Namespace), serving, trusted, p.now)
+}

@@ -1,0 +1,211 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/render/config"
+)
+
+// Candidate is a bundle that an extension may run.
+type Candidate struct {
+	// Bundle has a digest if the ledger has seen it. Otherwise it has only what the spec and the catalog say.
+	release.Bundle
+	// Requires is what the catalog says that it needs.
+	Requires bundle.Requirements
+}
+
+// Choice is the bundle that an extension should run next, and what the catalogs say beside.
+type Choice struct {
+	Wanted Candidate
+	// Unresolved says why no bundle is wanted.
+	Unresolved error
+	// Fallback is a bundle of the ledger that the spec allows too, for when the wanted one cannot be had or used.
+	Fallback *Candidate
+
+	UpgradeAvailable string
+	// Deprecations is nil when no catalog has the package.
+	Deprecations *catalog.Deprecations
+}
+
+// NewHistory returns what the ledger's newest revision, which may be nil, and the status say of an extension.
+func NewHistory(ext *v1.ClusterExtension, head *release.Revision) (history release.History) {
+	switch filter := ext.Spec.Source.Catalog; {
+	case head == nil:
+	case head.UID == ext.UID:
+		history.Head = head
+	case head.Namespace == ext.Spec.Namespace && (filter == nil || filter.PackageName == head.Bundle.Package):
+		// It is from an extension of the same name, before a restore or a new install of olmx.
+	default:
+		head = nil
+	}
+	history.Inventory = head.Inventory()
+	if installed := head.Installed(); installed != nil {
+		history.Installed = &installed.Bundle
+	} else if status := ext.Status.Install; status != nil {
+		history.Installed = &release.Bundle{Name: status.Bundle.Name, Version: status.Bundle.Version, Release: status.Bundle.Release}
+	}
+	return history
+}
+
+// Choose decides which bundle should run. The ledger comes first where it can, since that needs no catalog or registry.
+func Choose(ext *v1.ClusterExtension, history release.History, catalogs *catalog.Store) Choice {
+	var choice Choice
+	if ext.Spec.Source.Image != nil {
+		choice.Wanted.Bundle = chooseImage(ext, history)
+	} else {
+		choice.Unresolved = choice.resolve(ext, history, catalogs)
+	}
+	choice.Fallback = fallback(ext, history, choice.Unresolved)
+	return choice
+}
+
+func chooseImage(ext *v1.ClusterExtension, history release.History) release.Bundle {
+	ref := ext.Spec.Source.Image.Ref
+	_, digest, pinned := strings.Cut(ref, "@")
+	switch head := history.Head; {
+	case head != nil && head.Bundle.Image == ref && (pinned || head.Generation == ext.Generation):
+		return head.Bundle // A tag is resolved only when the spec changes.
+	case pinned && history.HasBundle(digest):
+		return release.Bundle{Image: ref, Pinned: ref, Digest: digest}
+	case head == nil && history.Installed != nil && history.Installed.Image == ref:
+		return *history.Installed // Restored from a backup, or after a new install of olmx.
+	default:
+		return release.Bundle{Image: ref}
+	}
+}
+
+func (c *Choice) resolve(ext *v1.ClusterExtension, history release.History, catalogs *catalog.Store) error {
+	request, err := Request(ext, history.Installed)
+	if err != nil {
+		return err
+	}
+	if deprecations, known := catalogs.Deprecations(request, ptr.Deref(history.Installed, release.Bundle{}).Name); known {
+		c.Deprecations = &deprecations
+	}
+	// Going back to a revision that was healthy needs no upgrade edge.
+	if i := slices.IndexFunc(history.Healthy, func(b release.Bundle) bool { return allows(ext, b) }); i >= 0 {
+		c.Wanted.Bundle = history.Healthy[i]
+		return nil
+	}
+	found, err := catalogs.Resolve(request)
+	if err != nil {
+		return err
+	}
+	switch head, installed := history.Head, history.Installed; {
+	case installed != nil && installed.Digest != "" && installed.Name == found.Name:
+		c.Wanted.Bundle = *installed // What runs is never pulled again, wherever the catalog points by now.
+	case head != nil && head.Bundle.Name == found.Name && head.Bundle.Image == found.Image:
+		c.Wanted.Bundle = head.Bundle
+	case found.Image == "":
+		return fmt.Errorf("neither the ledger nor a catalog has the installed bundle %s", found.Name)
+	default:
+		c.Wanted.Bundle = release.Bundle{Package: request.Package, Name: found.Name, Version: found.Version, Release: found.Release, Image: found.Image}
+	}
+	c.UpgradeAvailable, c.Wanted.Requires.APIs = found.UpgradeAvailable, found.RequiredAPIs
+	for _, pkg := range found.RequiredPackages {
+		c.Wanted.Requires.Packages = append(c.Wanted.Requires.Packages, bundle.PackageRequirement{Name: pkg.Name, Range: pkg.Range})
+	}
+	return nil
+}
+
+// Request returns the question that an extension with a catalog source puts to the catalogs.
+func Request(ext *v1.ClusterExtension, installed *release.Bundle) (catalog.Request, error) {
+	filter := ext.Spec.Source.Catalog
+	request := catalog.Request{
+		Package: filter.PackageName, Channels: filter.Channels, Version: filter.Version,
+		SelfCertified: filter.UpgradeConstraintPolicy == v1.UpgradeConstraintPolicySelfCertified,
+	}
+	if installed != nil {
+		request.Installed = &catalog.Installed{Name: installed.Name, Version: installed.Version, Release: installed.Release}
+	}
+	if filter.Selector == nil {
+		return request, nil
+	}
+	var err error
+	if request.Selector, err = metav1.LabelSelectorAsSelector(filter.Selector); err != nil {
+		return request, fmt.Errorf("spec.source.catalog.selector: %w", err)
+	}
+	return request, nil
+}
+
+// PinsAnotherVersion reports whether the spec pins a version that may be in History.Healthy.
+func PinsAnotherVersion(ext *v1.ClusterExtension, history release.History) bool {
+	filter := ext.Spec.Source.Catalog
+	if filter == nil || history.Head == nil || history.Installed == nil {
+		return false
+	}
+	_, exact := catalog.ExactVersion(filter.Version)
+	installed, _ := catalog.InRange(filter.Version, history.Installed.Version)
+	return exact && !installed
+}
+
+func fallback(ext *v1.ClusterExtension, history release.History, unresolved error) *Candidate {
+	head := history.Head
+	if head == nil {
+		return nil
+	}
+	// Only a catalog knows what a channel holds, so while there is one, a change of channels is for it to judge.
+	noCatalog := errors.Is(unresolved, catalog.ErrUnavailable) || errors.Is(unresolved, catalog.ErrPending)
+	switch filter, installed := ext.Spec.Source.Catalog, head.Installed(); {
+	case filter != nil && !noCatalog && !slices.Equal(filter.Channels, head.Channels):
+		return nil
+	case allows(ext, head.Bundle):
+		return &Candidate{Bundle: head.Bundle}
+	case installed != nil && allows(ext, installed.Bundle):
+		return &Candidate{Bundle: installed.Bundle}
+	default:
+		return nil
+	}
+}
+
+func allows(ext *v1.ClusterExtension, b release.Bundle) bool {
+	filter := ext.Spec.Source.Catalog
+	if filter == nil {
+		return b.Image == ext.Spec.Source.Image.Ref || b.Pinned == ext.Spec.Source.Image.Ref
+	}
+	inRange, err := catalog.InRange(filter.Version, b.Version)
+	return err == nil && inRange && b.Package == filter.PackageName
+}
+
+// Expected returns the bundle that will run if no tag has moved and no catalog comes back.
+func (c Choice) Expected() Candidate {
+	sameTag := c.Wanted.Name == "" && c.Wanted.Digest == "" && c.Unresolved == nil
+	if c.Fallback != nil && (sameTag || errors.Is(c.Unresolved, catalog.ErrUnavailable)) {
+		return *c.Fallback
+	}
+	return c.Wanted
+}
+
+// TriesFallback reports whether the fallback is worth a try after the wanted bundle's failure. A catalog that is gone,
+// a registry that is down or an upgrade that is blocked must not hold a config change back.
+func (c Choice) TriesFallback(failure error) bool {
+	return failure != nil && c.Fallback != nil && c.Fallback.Digest != c.Wanted.Digest && !errors.Is(failure, ErrPulling)
+}
+
+// Report returns what the admin should see after the wanted bundle has failed and the fallback was tried.
+func (c Choice) Report(failure, fallbackFailure error) (warning string, refusal error) {
+	outage := !errors.Is(failure, config.ErrInvalid) && !IsBlocked(failure)
+	switch {
+	case fallbackFailure != nil && outage:
+		return "", fallbackFailure // An outage passes by itself, and this may not.
+	case fallbackFailure != nil:
+		return "", failure
+	case errors.Is(failure, catalog.ErrLoading):
+		return "", nil
+	case c.Unresolved != nil, outage && c.Wanted.Name == "":
+		// No other bundle is known to be wanted, so the extension is where it should be.
+		return fmt.Sprintf("%s stays as it is: %v", c.Fallback.Name, failure), nil
+	default:
+		return "", failure
+	}
+}

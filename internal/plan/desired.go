@@ -1,0 +1,177 @@
+package plan
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"github.com/blang/semver/v4"
+	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/render"
+)
+
+// Direction says what a plan does to an extension.
+type Direction string
+
+// The directions.
+const (
+	Install     Direction = "install"
+	Upgrade     Direction = "upgrade"
+	Rollback    Direction = "rollback"    // to a bundle that ran before
+	Reconfigure Direction = "reconfigure" // the same bundle, rendered anew
+	Repair      Direction = "repair"      // a revision that has been healthy
+	Remove      Direction = "remove"
+)
+
+// Desired is what an extension should have on the cluster.
+type Desired struct {
+	Direction Direction
+	Extension *v1.ClusterExtension
+	History   release.History
+	// Revision is the head, or a new one with the Number 0. In a removal it has only the package's name.
+	Revision *release.Revision
+	// Amended says that Revision is the head, but differs from what the ledger has.
+	Amended bool
+
+	// The rest is set for a new revision.
+	Bundle   *bundle.Bundle
+	Input    render.Input
+	Rendered *render.Result
+	Requires bundle.Requirements
+	// Catalogs name the packages that would meet a requirement.
+	Catalogs *catalog.Store
+}
+
+// IsNew reports whether the revision has yet to be checked and recorded.
+func (d *Desired) IsNew() bool { return d.Bundle != nil }
+
+func (d *Desired) annotated(key string) bool { return d.Extension.Annotations[key] == "true" }
+
+// IsHead reports whether head was rendered from this bundle and this input.
+func IsHead(head *release.Revision, b release.Bundle, input render.Input) bool {
+	if head == nil {
+		return false
+	}
+	recorded := render.Input{
+		Name: head.Extension, Namespace: head.Namespace, Config: head.Config,
+		SystemNamespace: input.SystemNamespace, CertProvider: render.CertProvider(head.CertProvider),
+	}
+	return cmp.Or(head.Inputs, hashInputs(head.Bundle, recorded)) == hashInputs(b, input)
+}
+
+// hashInputs covers every field of the input that is set, so that one which is added later cannot be forgotten, and
+// changes no hash until it is used.
+func hashInputs(b release.Bundle, input render.Input) string {
+	hash := sha256.New()
+	fmt.Fprintln(hash, b.Digest)
+	for key, value := range gjson.Parse(toJSON(input)).ForEach {
+		if value.String() != "" {
+			fmt.Fprintln(hash, key.Raw, value.Raw)
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// Resume returns the head as it is recorded. It needs no bundle, and a new olmx changes nothing in it.
+func Resume(ext *v1.ClusterExtension, history release.History) *Desired {
+	d := &Desired{Direction: Repair, Extension: ext, History: history, Revision: history.Head}
+	if !history.Head.WasHealthy() {
+		d.Direction = direction(history, history.Head.Bundle)
+	}
+	return d
+}
+
+// Confirm is Resume for a source that has led to the head's bundle again. It records that source, so that it is not
+// looked up once more.
+func Confirm(ext *v1.ClusterExtension, history release.History, b release.Bundle) *Desired {
+	d, head := Resume(ext, history), *history.Head
+	head.Bundle, head.Generation = b, ext.Generation
+	sameSource := history.Head.Generation == ext.Generation
+	if filter := ext.Spec.Source.Catalog; filter != nil {
+		head.Channels, sameSource = filter.Channels, slices.Equal(head.Channels, filter.Channels)
+	}
+	if !sameSource || history.Head.Bundle != b {
+		d.Revision, d.Amended = &head, true
+	}
+	return d
+}
+
+// Render makes a new revision of a bundle and the extension's config.
+func Render(ext *v1.ClusterExtension, history release.History, c Candidate, b *bundle.Bundle, input render.Input, catalogs *catalog.Store) (*Desired, error) {
+	if head := history.Head; head != nil && head.Bundle.Package != c.Package {
+		return nil, Blocked("the bundle %s is of the package %s, but %s is installed; another package needs another ClusterExtension",
+			c.Name, c.Package, head.Bundle.Package)
+	}
+	rendered, err := render.Render(b, input)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := release.Normalize(rendered.Objects)
+	if err != nil {
+		return nil, err
+	}
+	rev := &release.Revision{State: release.Pending, Config: input.Config, Objects: objects, Record: release.Record{
+		Extension: ext.Name, UID: ext.UID, Generation: ext.Generation, Namespace: ext.Spec.Namespace,
+		Bundle: c.Bundle, CertProvider: string(input.CertProvider), Inputs: hashInputs(c.Bundle, input), Previous: history.Head.Installed(),
+		FixedReplicas: rendered.FixedReplicas, Warnings: rendered.Warnings,
+	}}
+	if filter := ext.Spec.Source.Catalog; filter != nil {
+		rev.Channels = filter.Channels
+	}
+	for _, cert := range rendered.Certificates {
+		rev.Certificates = append(rev.Certificates, release.Certificate(cert))
+	}
+	if rendered.RolloutOnChange.Enabled {
+		rev.RolloutOnChange = &release.RolloutOnChange{Ignore: rendered.RolloutOnChange.Ignore}
+	}
+	d := &Desired{
+		Direction: direction(history, c.Bundle), Extension: ext, History: history, Revision: rev,
+		Bundle: b, Input: input, Rendered: rendered, Catalogs: catalogs,
+	}
+	// Requirements must not hold back a config change of what is running already.
+	if (history.Installed == nil || history.Installed.Name != c.Name) && !d.annotated(v1.AnnotationIgnoreRequirements) {
+		d.Requires = requirementsOf(b, c.Requires)
+	}
+	return d, nil
+}
+
+// requirementsOf joins what a bundle and its catalog say that it needs, less the APIs that it brings itself.
+func requirementsOf(b *bundle.Bundle, cataloged bundle.Requirements) bundle.Requirements {
+	needs, own := b.Requirements, b.ProvidedAPIs()
+	needs.APIs = filter(slices.Concat(needs.APIs, cataloged.APIs), func(api schema.GroupVersionKind) bool { return !slices.Contains(own, api) })
+	needs.Packages = slices.Concat(needs.Packages, cataloged.Packages)
+	return needs
+}
+
+// direction compares a bundle with the one that was healthy last.
+func direction(history release.History, b release.Bundle) Direction {
+	installed := history.Installed
+	if installed == nil {
+		return Install
+	}
+	// The loader has checked both.
+	from, _ := semver.ParseTolerant(installed.Version)
+	to, _ := semver.ParseTolerant(b.Version)
+	switch {
+	case installed.Name == b.Name && (history.Head == nil || history.Head.Bundle.Digest == b.Digest):
+		return Reconfigure
+	case history.HasBundle(b.Digest) && to.LTE(from):
+		return Rollback
+	default:
+		return Upgrade
+	}
+}
+
+// Removal returns the wish that nothing is left of an extension, as far as its deletion policy goes.
+func Removal(ext *v1.ClusterExtension, history release.History, pkg string) *Desired {
+	rev := &release.Revision{Record: release.Record{Extension: ext.Name, Namespace: ext.Spec.Namespace, Bundle: release.Bundle{Package: pkg}}}
+	return &Desired{Direction: Remove, Extension: ext, History: history, Revision: rev}
+}

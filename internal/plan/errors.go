@@ -1,0 +1,37 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/render/config"
+)
+
+// ErrBlocked marks what needs a person's decision, or a change on the cluster, before olmx can go on safely.
+var ErrBlocked = errors.New("blocked")
+
+// ErrPulling marks a bundle that is still being pulled in the background.
+var ErrPulling = errors.New("pulling")
+
+// Blocked returns an error that reads as given and matches ErrBlocked.
+func Blocked(format string, args ...any) error { return blocked{fmt.Errorf(format, args...)} }
+
+type blocked struct{ error }
+
+func (b blocked) Is(target error) bool { return target == ErrBlocked }
+
+func (b blocked) Unwrap() error { return b.error }
+
+// IsBlocked reports whether err is a verdict on the bundle or the cluster, and not a failure that passes by itself.
+func IsBlocked(err error) bool {
+	return errors.Is(err, ErrBlocked) || errors.Is(err, bundle.ErrInvalid) || apierrors.IsInvalid(err)
+}
+
+// IsRefusal reports whether err is any verdict on an extension, as opposed to a failure to reach one.
+func IsRefusal(err error) bool {
+	_, unmet := errors.AsType[*UnmetError](err)
+	return unmet || IsBlocked(err) || errors.Is(err, config.ErrInvalid)
+}

@@ -1,0 +1,187 @@
+// Package live describes an object on the cluster: who owns it, whether it is as olmx left it, and whether its pods run.
+package live
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"olmx.dev/olmx/internal/format/manifest"
+)
+
+// The annotations that olmx keeps on installed objects.
+const (
+	// StampAnnotation is a hash of what olmx last applied.
+	StampAnnotation = "olmx.dev/applied"
+	// FormerOwnerAnnotation is EXTENSION/PACKAGE on what a removed extension left behind.
+	FormerOwnerAnnotation = "olmx.dev/former-owner"
+	// SharerAnnotationPrefix, with an extension's name, marks a ClusterRole that this extension needs too.
+	SharerAnnotationPrefix = "shared.olmx.dev/"
+)
+
+// Object is the little that olmx keeps in memory of an object on the cluster.
+type Object struct {
+	manifest.Ref
+	UID             types.UID
+	ResourceVersion string
+	Generation      int64
+	Deleting        bool
+
+	Owner       string   // the extension in its labels
+	Sharers     []string // further extensions that need it
+	FormerOwner string
+	OLMv0Owner  string // the CSV in its labels or owner references
+	Installer   string // who else seems to have made it, for messages
+	Controlled  bool   // it has a controller's owner reference
+
+	Stamp  string
+	Fields Fields // what olmx has applied and still owns
+	// Patched says that olmx owns fields through a plain patch, where no later apply would remove them.
+	Patched bool
+	// Scaled says that someone else has taken spec.replicas.
+	Scaled bool
+	// Workload is set for Deployments and DaemonSets.
+	Workload *Workload
+	// JSON is the whole object, where a decision needs it.
+	JSON []byte
+}
+
+// GetObjectMeta lets an informer store an Object.
+func (o *Object) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, UID: o.UID, ResourceVersion: o.ResourceVersion}
+}
+
+// Get reads one field of JSON. The path is dotted, and never comes from a user.
+func (o *Object) Get(path string) gjson.Result { return gjson.GetBytes(o.JSON, path) }
+
+// Into decodes JSON into a typed object.
+func (o *Object) Into(typed any) error {
+	if err := kjson.Unmarshal(o.JSON, typed); err != nil {
+		return fmt.Errorf("decode %s: %w", o.Ref, err)
+	}
+	return nil
+}
+
+// Parse summarises the server's JSON. For a workload that must be the whole object.
+func Parse(ref manifest.Ref, data []byte) (*Object, error) {
+	typed := EmptyFor(ref)
+	if err := kjson.Unmarshal(data, typed); err != nil {
+		return nil, fmt.Errorf("decode %s: %w", ref, err)
+	}
+	return From(ref, typed), nil
+}
+
+// EmptyFor returns the type that holds as much of a kind as olmx needs.
+func EmptyFor(kind manifest.Ref) runtime.Object {
+	switch {
+	case kind.Is(manifest.Deployment):
+		return &appsv1.Deployment{}
+	case kind.Is(manifest.DaemonSet):
+		return &appsv1.DaemonSet{}
+	default:
+		return &metav1.PartialObjectMetadata{}
+	}
+}
+
+// From summarises what EmptyFor returned, once it is filled.
+func From(kind manifest.Ref, typed any) *Object {
+	switch typed := typed.(type) {
+	case *appsv1.Deployment:
+		return fromDeployment(typed)
+	case *appsv1.DaemonSet:
+		return fromDaemonSet(typed)
+	case *metav1.PartialObjectMetadata:
+		return FromMetadata(kind, &typed.ObjectMeta)
+	default:
+		return typed.(*Object) // An informer may transform its own output again.
+	}
+}
+
+// FromMetadata summarises an object of the kind that kind names.
+func FromMetadata(kind manifest.Ref, meta *metav1.ObjectMeta) *Object {
+	obj := &Object{
+		Ref:             manifest.Ref{APIVersion: kind.APIVersion, Kind: kind.Kind, Namespace: meta.Namespace, Name: meta.Name},
+		UID:             meta.UID,
+		ResourceVersion: meta.ResourceVersion,
+		Generation:      meta.Generation,
+		Deleting:        meta.DeletionTimestamp != nil,
+		Owner:           manifest.Owner(meta.Labels),
+		FormerOwner:     meta.Annotations[FormerOwnerAnnotation],
+		OLMv0Owner:      olmv0Owner(meta),
+		Controlled:      metav1.GetControllerOfNoCopy(meta) != nil,
+		Stamp:           meta.Annotations[StampAnnotation],
+	}
+	for key := range meta.Annotations {
+		if sharer, ok := strings.CutPrefix(key, SharerAnnotationPrefix); ok {
+			obj.Sharers = append(obj.Sharers, sharer)
+		}
+	}
+	slices.Sort(obj.Sharers)
+
+	var othersOwnReplicas bool
+	for _, entry := range meta.ManagedFields {
+		switch {
+		case entry.FieldsV1 == nil || entry.Subresource == "status":
+		case IsOwnEntry(entry):
+			obj.Fields = Fields(entry.FieldsV1.GetRawString())
+		case entry.Manager == manifest.FieldManager:
+			obj.Patched = Fields(entry.FieldsV1.GetRawString()).Has("spec")
+		case kind.Is(manifest.Deployment):
+			othersOwnReplicas = othersOwnReplicas || Fields(entry.FieldsV1.GetRawString()).Has("spec", "replicas")
+		}
+	}
+	obj.Scaled = othersOwnReplicas && !obj.Fields.Has("spec", "replicas")
+	if obj.Owner == "" {
+		obj.Installer = installer(meta)
+	}
+	return obj
+}
+
+// IsOwnEntry reports whether entry lists the fields that olmx applied.
+func IsOwnEntry(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Manager == manifest.FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
+}
+
+func olmv0Owner(meta *metav1.ObjectMeta) string {
+	const csv = "ClusterServiceVersion"
+	if meta.Labels[manifest.OLMv0OwnerKindLabel] == csv {
+		return meta.Labels[manifest.OLMv0OwnerNamespaceLabel] + "/" + meta.Labels[manifest.OLMv0OwnerLabel]
+	}
+	for _, owner := range meta.OwnerReferences {
+		if owner.Kind == csv {
+			return meta.Namespace + "/" + owner.Name
+		}
+	}
+	// OLMv0 marks a CRD with this annotation alone, and leaves it there when the CSV goes.
+	var installedAlongside string
+	for key, value := range meta.Annotations {
+		if strings.HasPrefix(key, manifest.OLMv0AlongsidePrefix) {
+			installedAlongside = max(installedAlongside, value)
+		}
+	}
+	return installedAlongside
+}
+
+func installer(meta *metav1.ObjectMeta) string {
+	if release := meta.Annotations["meta.helm.sh/release-name"]; release != "" {
+		return "the Helm release " + meta.Annotations["meta.helm.sh/release-namespace"] + "/" + release
+	}
+	if owner := metav1.GetControllerOfNoCopy(meta); owner != nil {
+		return owner.Kind + " " + owner.Name
+	}
+	var manager string
+	for _, entry := range meta.ManagedFields {
+		if entry.Subresource == "" {
+			manager = cmp.Or(manager, "the field manager "+entry.Manager)
+		}
+	}
+	return cmp.Or(manager, "someone else")
+}

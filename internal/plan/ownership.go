@@ -1,0 +1,153 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/live"
+)
+
+// Conflict is an object that the extension needs and someone else owns.
+type Conflict struct {
+	manifest.Ref
+	Owner string
+	// Adoptable says that the owner is no installer of operators, so the admin may let olmx take the object over.
+	Adoptable bool
+}
+
+func (c Conflict) Error() string { return fmt.Sprintf("%s exists and belongs to %s", c.Ref, c.Owner) }
+
+// Conflicts is a list of them.
+type Conflicts []Conflict
+
+// Err returns an error that names every conflict and the way out, or nil.
+func (cs Conflicts) Err() error {
+	if len(cs) == 0 {
+		return nil
+	}
+	var lines []string
+	for _, conflict := range cs {
+		lines = append(lines, conflict.Error())
+	}
+	if slices.ContainsFunc(cs, func(c Conflict) bool { return c.Adoptable }) {
+		lines = append(lines, `the annotation olmx.dev/adopt: "true" on the ClusterExtension lets olmx take over `+
+			"what no other extension and no OLMv0 CSV owns")
+	}
+	return Blocked("%s", strings.Join(lines, "\n"))
+}
+
+// claim decides whether the extension may write obj, given what stands in its place. A refusal is a Conflict.
+func (p *planner) claim(obj manifest.Object, current *live.Object) (Action, error) {
+	switch {
+	case current == nil:
+		return Create, nil
+	case current.Deleting:
+		return Await, nil
+	case current.Owner == p.Extension.Name && current.Fields == "":
+		return Adopt, nil // Handed over by a migration, or restored from a backup.
+	case current.Owner == p.Extension.Name, lostItsLabels(current) && slices.Contains(p.History.Inventory, obj.Ref):
+		return Update, nil
+	case current.Owner != "":
+		return p.share(obj, current)
+	case p.seen.Get(olmv0Owner(current)) != nil:
+		return "", Conflict{Ref: current.Ref, Owner: "OLMv0's ClusterServiceVersion " + current.OLMv0Owner + " (olmx migrate takes it over)"}
+	}
+	extension, pkg, orphaned := strings.Cut(current.FormerOwner, "/")
+	switch {
+	case p.annotated(v1.AnnotationAdopt), pkg == p.pkg && (extension == p.Extension.Name || current.Is(manifest.CRD)):
+		return Adopt, nil
+	case orphaned:
+		return "", Conflict{Ref: current.Ref, Owner: fmt.Sprintf("the removed ClusterExtension %s, of the package %s", extension, pkg), Adoptable: true}
+	default:
+		return "", Conflict{Ref: current.Ref, Owner: current.Installer, Adoptable: true}
+	}
+}
+
+// lostItsLabels reports whether olmx applied an object that someone has since stripped of its owner labels.
+func lostItsLabels(obj *live.Object) bool {
+	return obj.Owner == "" && obj.Fields != "" && obj.FormerOwner == ""
+}
+
+// olmv0Owner returns the CSV that obj names as its owner, or a Ref without a name.
+func olmv0Owner(obj *live.Object) manifest.Ref {
+	namespace, name, _ := strings.Cut(obj.OLMv0Owner, "/")
+	if namespace == "" {
+		name = ""
+	}
+	return manifest.Ref{APIVersion: manifest.OLMv0Group + "/v1alpha1", Kind: "ClusterServiceVersion", Namespace: namespace, Name: name}
+}
+
+// share lets several extensions use one ClusterRole, since many bundles ship the same metrics-reader.
+func (p *planner) share(obj manifest.Object, current *live.Object) (Action, error) {
+	conflict := Conflict{Ref: current.Ref, Owner: "the ClusterExtension " + current.Owner}
+	sharing := slices.Contains(current.Sharers, p.Extension.Name)
+	switch {
+	case !obj.Is(manifest.ClusterRole):
+		return "", conflict
+	case sharing && p.Direction == Repair:
+		return Keep, nil
+	}
+	var want, got rbacv1.ClusterRole
+	if err := errors.Join(obj.Into(&want), current.Into(&got)); err != nil {
+		return "", err
+	}
+	if want.AggregationRule != nil {
+		got.Rules = want.Rules
+	}
+	switch {
+	case !equality.Semantic.DeepEqual(want.Rules, got.Rules) || !equality.Semantic.DeepEqual(want.AggregationRule, got.AggregationRule):
+		conflict.Owner += ", with other rules"
+		return "", conflict
+	case sharing:
+		return Keep, nil
+	default:
+		return Share, nil
+	}
+}
+
+// owned returns those of the ledger's refs that exist and are still the extension's.
+func (p *planner) owned(refs []manifest.Ref) (objects []*live.Object) {
+	for _, ref := range refs {
+		obj := p.seen.Get(ref)
+		if obj != nil && (isDependent(ref) || obj.Owner == p.Extension.Name || slices.Contains(obj.Sharers, p.Extension.Name) || lostItsLabels(obj)) {
+			objects = append(objects, obj)
+		}
+	}
+	return objects
+}
+
+// yieldFields leaves out of an object the fields that are others' to set, once they have.
+// The stamp stays, so that someone's scaling causes no write.
+func (p *planner) yieldFields(obj manifest.Object, current *live.Object) (manifest.Object, error) {
+	switch {
+	case current.Scaled && !slices.Contains(p.Revision.FixedReplicas, obj.Name):
+		return obj.Without("spec.replicas")
+	case obj.Is(manifest.ServiceAccount) && obj.Get(pullSecrets).Exists() && !current.Fields.Has(pullSecrets):
+		return withOthersPullSecrets(obj, current)
+	default:
+		return obj, nil
+	}
+}
+
+const pullSecrets = "imagePullSecrets"
+
+// withOthersPullSecrets keeps what an admin has added to the bundle's pull secrets. The list is owned as a whole, so
+// an apply would take it back.
+func withOthersPullSecrets(obj manifest.Object, current *live.Object) (manifest.Object, error) {
+	var want, got corev1.ServiceAccount
+	if err := errors.Join(obj.Into(&want), current.Into(&got)); err != nil {
+		return obj, err
+	}
+	if all := union(got.ImagePullSecrets, want.ImagePullSecrets); len(all) > len(got.ImagePullSecrets) {
+		return obj.With(pullSecrets, all)
+	}
+	return obj.Without(pullSecrets)
+}

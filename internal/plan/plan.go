@@ -1,0 +1,265 @@
+// Package plan makes every decision about an extension, and does no I/O: which bundle runs (Choose), what that
+// becomes (Render), what must be read (Needs, Details), and which writes take the cluster there (Make).
+//
+// Nothing remembers where a rollout was. Each plan follows from what is on the cluster, so work that was cut short is
+// finished by the next one.
+package plan
+
+import (
+	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/certs"
+	"olmx.dev/olmx/internal/plan/live"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/render"
+)
+
+// Plan is the way from a Snapshot to what is Desired. Diff prints its Changes, and apply runs its Phases.
+type Plan struct {
+	Desired
+	Changes []Change
+	Phases  []Phase
+	// Stale objects belong to earlier revisions. They are pruned, but for those that are Retained for their data.
+	Stale    []*live.Object
+	Retained []manifest.Ref
+	// Skipped objects are of an API that the cluster does not serve.
+	Skipped []manifest.Ref
+	// Referenced lists the Secrets and ConfigMaps whose changes roll pods.
+	Referenced []manifest.Ref
+	// Authority is nil, and RenewAt and Expiry are zero, without certificates.
+	Authority       *certs.Authority
+	RenewAt, Expiry time.Time
+	// Purge says that the ledger goes, once a removal's phases are done.
+	Purge bool
+	// Paused says that a removal is held back.
+	Paused bool
+
+	missingNamespaces []string
+	warnings          []string
+}
+
+// Action is what one object needs.
+type Action string
+
+// The actions.
+const (
+	Keep    Action = "keep"
+	Create  Action = "create"
+	Update  Action = "update"
+	Adopt   Action = "adopt"
+	Replace Action = "replace" // a workload whose selector has changed
+	Share   Action = "share"   // a ClusterRole that another extension has installed already
+	Await   Action = "await"   // being deleted, and made anew once it is gone
+	Prune   Action = "prune"   // a stale object
+)
+
+// Change is the plan for one object.
+type Change struct {
+	Action Action
+	// Object is exactly what is sent to the server.
+	Object manifest.Object
+	// Transitional, if set, is written in its place until the workloads are ready, so that the old pods keep working.
+	Transitional *manifest.Object
+	// Live is nil for an object that does not exist.
+	Live *live.Object
+	// Exclusive says that a workload cannot run beside the one that it replaces.
+	Exclusive bool
+	// Refusal says why a CRD cannot take its new form at all.
+	Refusal error
+}
+
+// Writes reports whether the change sends its object to the server.
+func (c Change) Writes() bool { return c.Action != Keep && c.Action != Share && c.Action != Await }
+
+// planner holds what Make works with.
+type planner struct {
+	Plan
+	seen *Snapshot
+	now  time.Time
+	pkg  string
+	// objects are the revision's, with what only the cluster knows added to them.
+	objects   []manifest.Object
+	conflicts Conflicts
+	// deleteFirst are stale workloads that a new one cannot start beside.
+	deleteFirst []*live.Object
+	orphaned    []manifest.Ref
+}
+
+func newPlanner(d *Desired, seen *Snapshot, now time.Time) (*planner, error) {
+	p := &planner{Plan: Plan{Desired: *d}, seen: seen, now: now, pkg: d.Revision.Bundle.Package}
+	p.Revision = new(*d.Revision)
+	if p.IsNew() {
+		p.Revision.Created, p.Revision.Stale = now, d.stale()
+		if err := p.preserveTemplates(); err != nil {
+			return nil, err
+		}
+	}
+	p.objects = slices.Clone(p.Revision.Objects)
+	if err := p.addCertificates(); err != nil {
+		return nil, err
+	}
+	return p, p.addContentHashes()
+}
+
+// Make compares what is desired with what was seen. It returns an error if a new revision must not start.
+func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
+	p, err := newPlanner(d, seen, now)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.compare(); err != nil {
+		return nil, err
+	}
+	p.Stale = p.owned(d.stale())
+	p.planReplacements()
+	if unlisted := filter(p.orphaned, func(ref manifest.Ref) bool { return !slices.Contains(p.Revision.Stale, ref) }); len(unlisted) > 0 {
+		p.Revision.Stale, p.Amended = slices.Concat(p.Revision.Stale, unlisted), true
+	}
+	if p.IsNew() {
+		if err := cmp.Or(p.checkUpgradeable(), p.checkRequirements(), p.conflicts.Err(), p.checkCertManager()); err != nil {
+			return nil, err
+		}
+	}
+	p.warnings = p.localTrafficGaps()
+	switch d.Direction {
+	case Remove:
+		p.planRemoval()
+	case Repair:
+		p.planRepair()
+	default:
+		p.planRollout()
+	}
+	return &p.Plan, nil
+}
+
+// compare decides what each object needs.
+func (p *planner) compare() error {
+	for _, obj := range p.objects {
+		if _, served := p.seen.APIs[obj.GroupVersionKind()]; !served {
+			p.Skipped = append(p.Skipped, obj.Ref)
+			continue
+		}
+		change, err := p.changeOf(obj)
+		if conflict, ok := errors.AsType[Conflict](err); ok {
+			p.conflicts = append(p.conflicts, conflict)
+			continue
+		} else if err != nil {
+			return err
+		}
+		p.Changes = append(p.Changes, change)
+		if change.Action == Create {
+			p.missingNamespaces = append(p.missingNamespaces, p.Revision.Namespace, change.Object.Namespace)
+		}
+	}
+	p.missingNamespaces = filter(slices.Compact(slices.Sorted(slices.Values(p.missingNamespaces))), func(name string) bool {
+		return name != "" && p.seen.Get(manifest.NamespaceRef(name)) == nil
+	})
+	return nil
+}
+
+func (p *planner) changeOf(obj manifest.Object) (change Change, err error) {
+	change = Change{Object: p.stamp(obj), Live: p.seen.Get(obj.Ref)}
+	if change.Action, err = p.claim(obj, change.Live); err != nil || !change.Writes() {
+		return change, err
+	}
+	if change.Action == Update {
+		if change.Object, err = p.yieldFields(change.Object, change.Live); err != nil {
+			return change, err
+		}
+		if inSync(change.Object, change.Live) {
+			change.Action = Keep
+			return change, nil
+		}
+	}
+	if change.Live != nil && selectorChanged(obj, change.Live) {
+		change.Action = Replace
+	}
+	if change.Live != nil && obj.Is(manifest.CRD) {
+		change.Refusal = p.checkCRD(change)
+	}
+	if p.Direction != Repair {
+		change.Transitional, err = p.transitional(change)
+	}
+	return change, err
+}
+
+// isUpToDate tells from metadata alone that an object needs nothing.
+func (p *planner) isUpToDate(obj manifest.Object, current *live.Object) bool {
+	if current.Owner != p.Extension.Name {
+		return p.Direction == Repair && slices.Contains(current.Sharers, p.Extension.Name)
+	}
+	yielded, err := p.yieldFields(p.stamp(obj), current)
+	return err == nil && inSync(yielded, current)
+}
+
+// stamp records a hash of obj in obj, so that a later plan can tell whether this is what was applied last.
+func (p *planner) stamp(obj manifest.Object) manifest.Object {
+	hash := sha256.New()
+	if obj.Is(manifest.Secret) {
+		hash = hmac.New(sha256.New, p.seen.HashKey) // A plain hash would give short values away.
+	}
+	obj.Ref = p.seen.scoped(obj.Ref)
+	head := obj
+	head.Body = nil // Spares a copy of it.
+	hash.Write(head.JSON())
+	hash.Write(obj.Body)
+	return obj.WithAnnotations(map[string]string{live.StampAnnotation: hex.EncodeToString(hash.Sum(nil)[:16])})
+}
+
+func inSync(stamped manifest.Object, current *live.Object) bool {
+	return current != nil && current.Stamp == stamped.Annotations[live.StampAnnotation] && current.Fields.Cover(stamped)
+}
+
+func (p *planner) checkCertManager() error {
+	if p.Input.CertProvider == render.CertProviderCertManager &&
+		slices.ContainsFunc(p.Skipped, func(ref manifest.Ref) bool { return ref.GroupKind().Group == "cert-manager.io" }) {
+		return errors.New("the controller runs with --cert-provider cert-manager, but the cluster does not serve cert-manager.io/v1")
+	}
+	return nil
+}
+
+// warn adds a warning to a new revision, where it stays.
+func (p *planner) warn(format string, args ...any) {
+	if p.IsNew() {
+		p.Revision.Warnings = append(slices.Clip(p.Revision.Warnings), fmt.Sprintf(format, args...))
+	}
+}
+
+// Warnings returns those of the revision as it is after the plan has run, and those of the cluster as it is now.
+func (p *Plan) Warnings(head *release.Revision) []string {
+	warnings := slices.Clone(head.Warnings)
+	for _, ref := range p.Skipped {
+		warnings = append(warnings, fmt.Sprintf("%s is skipped until the cluster serves %s", ref, ref.APIVersion))
+	}
+	for _, ref := range p.Retained {
+		if head.WasHealthy() {
+			warnings = append(warnings, fmt.Sprintf("%s has left the bundle, and stays because it has resources", ref))
+		}
+	}
+	return append(warnings, p.warnings...)
+}
+
+// Pending lists the workloads that are absent, out of date or not ready.
+func (p *Plan) Pending() (waiting []Wait) {
+	for _, change := range p.changesOf(workloads) {
+		switch {
+		case change.Action != Keep:
+			waiting = append(waiting, Wait{Ref: change.Object.Ref, Reason: "not as it was applied"})
+		case change.Live.Workload.Waiting != "":
+			waiting = append(waiting, Wait{Ref: change.Object.Ref, Reason: change.Live.Workload.Waiting, Workload: change.Live})
+		}
+	}
+	return waiting
+}
+
+func filter[Item any](items []Item, keep func(Item) bool) []Item {
+	return slices.DeleteFunc(slices.Clone(items), func(item Item) bool { return !keep(item) })
+}

@@ -1,0 +1,175 @@
+// Package release describes what an extension has run: each change of its bundle or config is a revision.
+package release
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"olmx.dev/olmx/internal/format/manifest"
+)
+
+// Format is the version of the stored form.
+const Format = 1
+
+// Revision is one bundle with one config, and the objects that they became.
+// The ledger shares the ones that it returns: change a copy.
+type Revision struct {
+	Number  int       `json:"-"`
+	State   State     `json:"-"`
+	Created time.Time `json:"-"`
+
+	Record
+	Config  json.RawMessage   `json:"config,omitempty"`
+	Objects []manifest.Object `json:"objects,omitempty"`
+}
+
+// State says how far a revision came.
+type State string
+
+// The states of a revision.
+const (
+	Pending    State = "pending"    // the newest, and not healthy yet
+	Deployed   State = "deployed"   // the last that was healthy
+	Superseded State = "superseded" // healthy in its time
+	Failed     State = "failed"     // given up for a later one
+)
+
+// Record is what olmx needs, beside the objects, to repair and remove a revision without its bundle.
+type Record struct {
+	Format    int       `json:"format"`
+	Extension string    `json:"extension"`
+	UID       types.UID `json:"uid"`
+	// Generation is that of the spec which led to the revision.
+	Generation   int64    `json:"generation"`
+	Namespace    string   `json:"namespace"`
+	Bundle       Bundle   `json:"bundle"`
+	Channels     []string `json:"channels,omitempty"`
+	CertProvider string   `json:"certProvider,omitempty"`
+	// Inputs is a hash of all that the objects were rendered from. The first release of olmx wrote none.
+	Inputs string `json:"inputs,omitempty"`
+	// Previous is the last revision that was healthy before this one.
+	Previous *Installed `json:"previous,omitempty"`
+	// Stale lists what earlier revisions had, this one lacks, and has not been pruned.
+	Stale []manifest.Ref `json:"stale,omitempty"`
+
+	Certificates    []Certificate    `json:"certificates,omitempty"`
+	FixedReplicas   []string         `json:"fixedReplicas,omitempty"`
+	RolloutOnChange *RolloutOnChange `json:"rolloutOnChange,omitempty"`
+	Warnings        []string         `json:"warnings,omitempty"`
+}
+
+// Bundle identifies a bundle.
+type Bundle struct {
+	Package string `json:"package"`
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	Release string `json:"release,omitempty"`
+	// Image is the reference that the spec or the catalog gave, and Pinned is what it resolved to.
+	Image  string `json:"image"`
+	Pinned string `json:"pinned"`
+	Digest string `json:"digest"`
+}
+
+// Installed is a revision that has been healthy.
+type Installed struct {
+	Revision int    `json:"revision"`
+	Bundle   Bundle `json:"bundle"`
+}
+
+// Certificate names a Secret that olmx fills, and the Service that it is for.
+type Certificate struct {
+	Secret  string `json:"secret"`
+	Service string `json:"service"`
+}
+
+// RolloutOnChange is present when pods roll with the Secrets and ConfigMaps that they use.
+type RolloutOnChange struct {
+	Ignore []string `json:"ignore,omitempty"`
+}
+
+// Installed returns the last healthy revision up to r, or nil. r may be nil.
+func (r *Revision) Installed() *Installed {
+	switch {
+	case r == nil:
+		return nil
+	case r.WasHealthy():
+		return &Installed{Revision: r.Number, Bundle: r.Bundle}
+	default:
+		return r.Previous
+	}
+}
+
+// WasHealthy reports whether r's rollout came to its end.
+func (r *Revision) WasHealthy() bool { return r.State == Deployed || r.State == Superseded }
+
+// Inventory lists all that may be on the cluster because of r and the revisions before it. r may be nil.
+func (r *Revision) Inventory() []manifest.Ref {
+	if r == nil {
+		return nil
+	}
+	refs := slices.Clone(r.Stale)
+	for _, obj := range r.Objects {
+		refs = append(refs, obj.Ref)
+	}
+	for _, cert := range r.Certificates {
+		refs = append(refs, cert.Ref(r.Namespace))
+	}
+	return refs
+}
+
+// Object returns r's object with this identity. r may be nil.
+func (r *Revision) Object(ref manifest.Ref) (manifest.Object, bool) {
+	if r != nil {
+		if i := slices.IndexFunc(r.Objects, func(obj manifest.Object) bool { return obj.ID() == ref.ID() }); i >= 0 {
+			return r.Objects[i], true
+		}
+	}
+	return manifest.Object{}, false
+}
+
+// Ref names the certificate's Secret.
+func (c Certificate) Ref(namespace string) manifest.Ref {
+	return manifest.Ref{APIVersion: "v1", Kind: manifest.Secret.Kind, Namespace: namespace, Name: c.Secret}
+}
+
+// History is what is known of an extension's earlier rollouts.
+type History struct {
+	// Head is nil for a new extension, and for one whose ledger is lost.
+	Head *Revision
+	// Installed is the bundle that was healthy last. It has no digest when only the status remembers it.
+	Installed *Bundle
+	// Inventory lists what earlier rollouts may have put on the cluster.
+	Inventory []manifest.Ref
+	// Healthy lists the bundles that were healthy, newest first. It is read only when the spec pins another version.
+	Healthy []Bundle
+	// Stored lists the BundleID of each bundle in the ledger.
+	Stored []string
+}
+
+// HasBundle reports whether the ledger holds the bundle with this digest.
+func (h History) HasBundle(digest string) bool { return slices.Contains(h.Stored, BundleID(digest)) }
+
+// BundleID is the name under which a bundle is stored.
+func BundleID(digest string) string { return "bundle" + manifest.HashSuffix(digest, 10) }
+
+// Normalize gives each object the bytes that it will have when it is read back, so that both have one stamp.
+func Normalize(objects []manifest.Object) ([]manifest.Object, error) {
+	normal := make([]manifest.Object, len(objects))
+	var compact bytes.Buffer
+	for i, obj := range objects {
+		compact.Reset()
+		if err := json.Compact(&compact, obj.Body); err != nil {
+			return nil, fmt.Errorf("encode %s: %w", obj.Ref, err)
+		}
+		if compact.Len() < len(obj.Body) { // Most are compact already, and go on sharing the bundle's memory.
+			obj.Body = bytes.Clone(compact.Bytes())
+		}
+		normal[i] = obj
+	}
+	return normal, nil
+}

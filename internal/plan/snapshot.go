@@ -1,0 +1,152 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/certs"
+	"olmx.dev/olmx/internal/plan/live"
+)
+
+// Snapshot is all that a plan knows of the cluster. It holds metadata, and whole objects only where a decision needs
+// them: otherwise a restart would read everything that olmx has installed.
+type Snapshot struct {
+	// APIs has those of the needed kinds that the cluster serves, and says whether each is namespaced.
+	APIs    map[schema.GroupVersionKind]bool
+	Objects map[manifest.ID]*live.Object
+	// Resources are by the name of their CRD, and Dependents by the UID of their workload.
+	Resources  map[string]Resources
+	Dependents map[types.UID][]manifest.Ref
+
+	HashKey   []byte
+	Authority *certs.Authority
+
+	// Packages has the versions of each that ClusterExtensions and OLMv0 run.
+	Packages      map[string][]string
+	ServerVersion string
+	Nodes         int32
+}
+
+// Resources sums up the resources of a CRD.
+type Resources struct {
+	// Exist says that deleting the CRD could delete data. When that cannot be known, it could.
+	Exist bool
+	// Err says why they cannot be listed.
+	Err error
+}
+
+// Get returns nil for an object that does not exist, or was not needed.
+func (s *Snapshot) Get(ref manifest.Ref) *live.Object { return s.Objects[s.scoped(ref).ID()] }
+
+// All returns the objects in a stable order.
+func (s *Snapshot) All() []*live.Object {
+	return slices.SortedFunc(maps.Values(s.Objects), func(a, b *live.Object) int { return a.Compare(b.Ref) })
+}
+
+// Put stores what was read for ref, which may be nil.
+func (s *Snapshot) Put(ref manifest.Ref, obj *live.Object) {
+	if delete(s.Objects, s.scoped(ref).ID()); obj != nil {
+		s.Objects[obj.ID()] = obj
+	}
+}
+
+// scoped drops the namespace that render gives to a kind whose scope only the cluster knows.
+func (s *Snapshot) scoped(ref manifest.Ref) manifest.Ref {
+	if namespaced, served := s.APIs[ref.GroupVersionKind()]; served && !namespaced {
+		ref.Namespace = ""
+	}
+	return ref
+}
+
+// Reads lists what must be read into a Snapshot.
+type Reads struct {
+	// Metadata may come from a watch. Objects are read whole, from the server itself.
+	Metadata, Objects []manifest.Ref
+	// Resources names CRDs among Objects.
+	Resources  []manifest.Ref
+	Dependents []*live.Object
+	// Keys asks for the hash key, and Authority for the extension's CAs.
+	Keys, Authority bool
+	// Webhooks asks for the extension's webhook configurations, under whatever names a migration has handed them over.
+	Webhooks bool
+	Nodes    bool
+	Requires bundle.Requirements
+}
+
+// Needs returns what to read first.
+func Needs(d *Desired) Reads {
+	rev := d.Revision
+	reads := Reads{Keys: d.Direction != Remove, Authority: len(rev.Certificates) > 0, Requires: d.Requires}
+	// What may be deleted is never judged from a cache.
+	reads.Objects = d.stale()
+	reads.Resources = filter(reads.Objects, func(ref manifest.Ref) bool { return ref.Is(manifest.CRD) })
+	for _, ref := range d.refs() {
+		if ref.Is(manifest.Deployment) && d.History.Head == nil {
+			reads.Objects = append(reads.Objects, ref) // For preserveTemplates.
+		} else {
+			reads.Metadata = append(reads.Metadata, ref)
+		}
+	}
+	if d.Direction == Remove {
+		reads.Objects = append(reads.Objects, manifest.CRDRef(v1.ClusterExtensionCRD))
+	}
+	return reads
+}
+
+// Details returns what else to read, given the first answers. While all is in sync that is next to nothing.
+func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
+	p, err := newPlanner(d, seen, now)
+	if err != nil {
+		return reads, err
+	}
+	reads.Objects = p.Referenced
+	reads.Webhooks = p.Authority != nil && p.Authority.Changed
+	for _, obj := range p.objects {
+		current := seen.Get(obj.Ref)
+		reads.Nodes = reads.Nodes || obj.Is(manifest.DaemonSet) && len(p.localServices(obj)) > 0
+		switch {
+		case current == nil && obj.Is(manifest.OperatorCondition):
+			reads.Objects = append(reads.Objects, operatorConditionCRD, manifest.NamespaceRef(obj.Namespace))
+		case current == nil:
+			reads.Objects = append(reads.Objects, manifest.NamespaceRef(d.Revision.Namespace), manifest.NamespaceRef(obj.Namespace))
+		case !p.isUpToDate(obj, current), obj.IsWorkload() && len(p.Referenced) > 0: // Its hashes are not known yet.
+			reads.Objects = append(reads.Objects, obj.Ref, olmv0Owner(current))
+			if obj.Is(manifest.CRD) {
+				reads.Resources = append(reads.Resources, obj.Ref)
+			}
+			if selectorChanged(obj, current) {
+				reads.Dependents = append(reads.Dependents, current)
+			}
+		}
+	}
+	reads.Objects = filter(union(nil, reads.Objects), func(ref manifest.Ref) bool {
+		current := seen.Get(ref)
+		return ref.Name != "" && (current == nil || current.JSON == nil)
+	})
+	return reads, nil
+}
+
+// refs names the revision's objects and its serving Secrets.
+func (d *Desired) refs() []manifest.Ref {
+	rev := *d.Revision
+	rev.Stale = nil
+	return rev.Inventory()
+}
+
+// stale returns what earlier revisions may have left and this one lacks, each once.
+func (d *Desired) stale() []manifest.Ref {
+	listed := map[manifest.ID]bool{}
+	isFirst := func(ref manifest.Ref) bool {
+		defer func() { listed[ref.ID()] = true }()
+		return !listed[ref.ID()]
+	}
+	filter(d.refs(), isFirst)
+	return filter(d.History.Inventory, isFirst)
+}

@@ -1,0 +1,110 @@
+package plan
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/live"
+)
+
+// workload holds what Deployments, DaemonSets and ReplicaSets have in common.
+type workload struct {
+	Spec struct {
+		Selector *metav1.LabelSelector     `json:"selector"`
+		Strategy appsv1.DeploymentStrategy `json:"strategy"`
+		Template corev1.PodTemplateSpec    `json:"template"`
+	} `json:"spec"`
+}
+
+const podAnnotations = "spec.template.metadata.annotations"
+
+func withPodAnnotations(obj manifest.Object, annotations map[string]string) (manifest.Object, error) {
+	if len(annotations) == 0 {
+		return obj, nil
+	}
+	all := map[string]string{}
+	for key, value := range obj.Get(podAnnotations).Map() {
+		all[key] = value.Str
+	}
+	maps.Copy(all, annotations)
+	return obj.With(podAnnotations, all)
+}
+
+// KeptTemplateAnnotation marks a Deployment whose pod template is OLMv0's. That has extras which olmx does not render,
+// and removing them would restart the pods, so it stays until the rendered template first changes.
+// A migration sets it to KeepTemplate, and the first revision to a hash of the rendered template.
+const (
+	KeptTemplateAnnotation = "olmx.dev/kept-template"
+	KeepTemplate           = "true"
+)
+
+// preserveTemplates puts those templates into a new revision.
+func (p *planner) preserveTemplates() (err error) {
+	p.Revision.Objects = slices.Clone(p.Revision.Objects)
+	for i, obj := range p.Revision.Objects {
+		if !obj.Is(manifest.Deployment) {
+			continue
+		}
+		hash := fmt.Sprintf("%.16x", sha256.Sum256([]byte(obj.Get("spec.template").Raw)))
+		var migrated appsv1.Deployment
+		if recorded, ok := p.History.Head.Object(obj.Ref); ok && recorded.Annotations[KeptTemplateAnnotation] == hash {
+			err = recorded.Into(&migrated)
+		} else if current := p.seen.Get(obj.Ref); p.History.Head == nil && current != nil {
+			err = current.Into(&migrated)
+		}
+		if err != nil {
+			return err
+		}
+		if value := migrated.Annotations[KeptTemplateAnnotation]; value != hash && value != KeepTemplate {
+			continue
+		}
+		delete(migrated.Spec.Template.Annotations, "kubectl.kubernetes.io/restartedAt") // That stays kubectl's.
+		if obj, err = obj.With("spec.template", migrated.Spec.Template); err != nil {
+			return err
+		}
+		p.Revision.Objects[i] = obj.WithAnnotations(map[string]string{KeptTemplateAnnotation: hash})
+	}
+	return nil
+}
+
+func selectorChanged(obj manifest.Object, current *live.Object) bool {
+	var w workload
+	return obj.IsWorkload() && obj.Into(&w) == nil && !equality.Semantic.DeepEqual(w.Spec.Selector, current.Workload.Selector)
+}
+
+// localTrafficGaps warns of each Service that answers on its client's own node, while its DaemonSet leaves nodes out.
+func (p *planner) localTrafficGaps() (warnings []string) {
+	for _, daemon := range p.Changes {
+		if !daemon.Object.Is(manifest.DaemonSet) || daemon.Action != Keep {
+			continue
+		}
+		for _, service := range p.localServices(daemon.Object) {
+			if covered := daemon.Live.Workload.Nodes; covered > 0 && covered < p.seen.Nodes {
+				warnings = append(warnings, fmt.Sprintf("%s is Local, but %s runs on %d of %d nodes, and clients on the others will fail; "+
+					"an entry in objectOverrides can set its spec.internalTrafficPolicy to Cluster", service, daemon.Object.Ref, covered, p.seen.Nodes))
+			}
+		}
+	}
+	return warnings
+}
+
+func (p *planner) localServices(daemon manifest.Object) (refs []manifest.Ref) {
+	for _, obj := range p.objects {
+		var service corev1.Service
+		var w workload
+		if obj.Is(manifest.Service) && obj.Into(&service) == nil && isLocal(service) && len(service.Spec.Selector) > 0 &&
+			daemon.Into(&w) == nil && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(w.Spec.Template.Labels)) {
+			refs = append(refs, obj.Ref)
+		}
+	}
+	return refs
+}
