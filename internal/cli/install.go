@@ -129,9 +129,11 @@ func completeInstallOptions(cmd *cobra.Command, opts *install.Options, env []str
 	for _, mirror := range mirrors {
 		opts.Args = append(opts.Args, "--"+mirrorFlag+"="+mirror)
 	}
-	insecure, _ := cmd.Flags().GetStringSlice(insecureFlag)
-	for _, host := range insecure {
-		opts.Args = append(opts.Args, "--"+insecureFlag+"="+host)
+	for _, flag := range []string{insecureFlag, redirectFlag} {
+		hosts, _ := cmd.Flags().GetStringSlice(flag)
+		for _, host := range hosts {
+			opts.Args = append(opts.Args, "--"+flag+"="+host)
+		}
 	}
 	if cmd.Flags().Changed("cert-provider") {
 		opts.Args = append(opts.Args, "--cert-provider="+certProvider)

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"olmx.dev/olmx/internal/content/image"
 )
@@ -20,6 +19,7 @@ const (
 	caDirFlag    = "registry-ca-dir"
 	mirrorFlag   = "registry-mirror"
 	insecureFlag = "insecure-registry"
+	redirectFlag = "allow-private-redirect"
 )
 
 // addRegistryFlags adds the flags that imageClient reads.
@@ -31,14 +31,16 @@ func addRegistryFlags(cmd *cobra.Command) {
 func addRouteFlags(cmd *cobra.Command) {
 	cmd.Flags().StringArray(mirrorFlag, nil, "pull `FROM=TO` instead; repeatable, and the longest prefix wins")
 	cmd.Flags().StringSlice(insecureFlag, nil, "a registry `host` that may be reached by plain HTTP; repeatable")
+	cmd.Flags().StringSlice(redirectFlag, nil, "a registry `host` that may redirect downloads to a private address; repeatable")
 }
 
 // imageClient returns a client with the user's credentials and cache.
 func imageClient(cmd *cobra.Command) (*image.Client, error) {
 	// A command without these flags gets their defaults.
-	opts := image.Options{Keychain: image.UserKeychain(), Progress: pullProgress(cmd)}
+	opts := image.Options{Keychain: image.UserKeychain(), Progress: pullProgress()}
 	opts.CADir, _ = cmd.Flags().GetString(caDirFlag)
 	opts.Insecure, _ = cmd.Flags().GetStringSlice(insecureFlag)
+	opts.PrivateRedirects, _ = cmd.Flags().GetStringSlice(redirectFlag)
 	mirrors, _ := cmd.Flags().GetStringArray(mirrorFlag)
 	var err error
 	if opts.Mirrors, err = image.ParseMirrors(mirrors); err != nil {
@@ -58,10 +60,9 @@ func imageClient(cmd *cobra.Command) (*image.Client, error) {
 	return image.NewClient(opts), nil
 }
 
-// pullProgress shows a pull that takes a while, on a terminal only.
-func pullProgress(cmd *cobra.Command) func(ref string, done, total int64) {
-	stderr, ok := cmd.ErrOrStderr().(*os.File)
-	if !ok || !term.IsTerminal(int(stderr.Fd())) {
+// pullProgress shows a pull that takes a while, on a terminal only. It alone writes past the textWriter, and only numbers.
+func pullProgress() func(ref string, done, total int64) {
+	if !stderrIsTerminal() {
 		return nil
 	}
 	const clearLine, mib = "\x1b[K", 1 << 20
@@ -69,10 +70,10 @@ func pullProgress(cmd *cobra.Command) func(ref string, done, total int64) {
 	return func(_ string, done, total int64) {
 		switch {
 		case done >= total:
-			fmt.Fprint(stderr, clearLine)
+			fmt.Fprint(os.Stderr, clearLine)
 		case time.Now().After(next):
 			next = time.Now().Add(time.Second / 10)
-			fmt.Fprintf(stderr, "%spulling: %.1f of %.1f MiB\r", clearLine, float64(done)/mib, float64(total)/mib)
+			fmt.Fprintf(os.Stderr, "%spulling: %.1f of %.1f MiB\r", clearLine, float64(done)/mib, float64(total)/mib)
 		}
 	}
 }

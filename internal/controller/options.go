@@ -20,6 +20,7 @@ type Options struct {
 	RegistryCADir      string
 	RegistryMirrors    []string
 	InsecureRegistries []string
+	PrivateRedirects   []string
 
 	MetricsAddress, HealthAddress, CatalogAddress, WebhookAddress string
 	CatalogBaseURL, ProfileAddress                                string
@@ -35,6 +36,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.RegistryCADir, "registry-ca-dir", "", "a directory of PEM certificates to trust for registries, beside the system's")
 	flags.StringArrayVar(&o.RegistryMirrors, "registry-mirror", nil, "pull FROM=TO instead; repeatable, and the longest prefix wins")
 	flags.StringSliceVar(&o.InsecureRegistries, "insecure-registry", nil, "a registry host that may be reached by plain HTTP; repeatable")
+	flags.StringSliceVar(&o.PrivateRedirects, "allow-private-redirect", nil, "a registry host that may redirect downloads to a private address; repeatable")
 	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", port(install.MetricsPort), "where to serve /metrics; 0 for nowhere")
 	flags.StringVar(&o.HealthAddress, "health-probe-bind-address", port(install.HealthPort), "where to serve /healthz and /readyz; 0 for nowhere")
 	flags.StringVar(&o.CatalogAddress, "catalog-bind-address", port(install.CatalogPort), "where to serve catalogs")

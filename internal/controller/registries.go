@@ -5,6 +5,8 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,7 +23,7 @@ import (
 	"olmx.dev/olmx/internal/content/image"
 )
 
-func newImageClient(opts Options, keychain authn.Keychain) (*image.Client, error) {
+func newImageClient(opts Options, keychain image.Credentials) (*image.Client, error) {
 	mirrors, err := image.ParseMirrors(opts.RegistryMirrors)
 	if err != nil {
 		return nil, err
@@ -37,6 +39,8 @@ func newImageClient(opts Options, keychain authn.Keychain) (*image.Client, error
 		Mirrors:  mirrors,
 		Insecure: opts.InsecureRegistries,
 		Keychain: keychain,
+
+		PrivateRedirects: opts.PrivateRedirects,
 		Downloaded: func(kind string, took time.Duration, err error) {
 			result := "success"
 			if err != nil {
@@ -49,21 +53,26 @@ func newImageClient(opts Options, keychain authn.Keychain) (*image.Client, error
 
 // pullSecrets is the keychain of the Docker config Secrets in the controller's namespace. It caches no other Secret.
 type pullSecrets struct {
-	informer cache.SharedIndexInformer
-	keys     atomic.Pointer[image.Keychain]
+	// informers has one for each type, since a field selector cannot name two.
+	informers []cache.SharedIndexInformer
+	reloading sync.Mutex
+	keys      atomic.Pointer[image.Keychain]
 }
 
 func newPullSecrets(clientset kubernetes.Interface, namespace string) *pullSecrets {
-	p := &pullSecrets{informer: coreinformers.NewFilteredSecretInformer(clientset, namespace, 0, nil, func(list *metav1.ListOptions) {
-		list.FieldSelector = "type=" + string(corev1.SecretTypeDockerConfigJson)
-	})}
+	p := &pullSecrets{}
+	for _, kind := range []corev1.SecretType{corev1.SecretTypeDockerConfigJson, corev1.SecretTypeDockercfg} {
+		p.informers = append(p.informers, coreinformers.NewFilteredSecretInformer(clientset, namespace, 0, nil, func(list *metav1.ListOptions) {
+			list.FieldSelector = "type=" + string(kind)
+		}))
+	}
 	p.keys.Store(&image.Keychain{})
 	return p
 }
 
-// Resolve implements authn.Keychain.
-func (p *pullSecrets) Resolve(target authn.Resource) (authn.Authenticator, error) {
-	return p.keys.Load().Resolve(target)
+// For implements image.Credentials.
+func (p *pullSecrets) For(repository authn.Resource) ([]authn.Authenticator, error) {
+	return p.keys.Load().For(repository)
 }
 
 // watch returns once the Secrets are read, and from then on calls changed after each change of one.
@@ -72,33 +81,46 @@ func (p *pullSecrets) watch(ctx context.Context, changed func()) error {
 		p.reload(ctx)
 		changed()
 	}
-	handler, err := p.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: reload, DeleteFunc: reload, UpdateFunc: func(_, secret any) { reload(secret) },
-	})
-	if err != nil {
-		return err
+	var synced []cache.DoneChecker
+	for _, informer := range p.informers {
+		handler, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+			AddFunc: reload, DeleteFunc: reload, UpdateFunc: func(_, secret any) { reload(secret) },
+		})
+		if err != nil {
+			return err
+		}
+		synced = append(synced, handler.HasSyncedChecker())
+		go informer.RunWithContext(ctx)
 	}
-	go p.informer.RunWithContext(ctx)
 	limited, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if !cache.WaitFor(limited, "", handler.HasSyncedChecker()) {
+	if !cache.WaitFor(limited, "", synced...) {
 		return errors.New("cannot list the pull secrets: check the connection to the API server, and the controller's RBAC")
 	}
 	return nil
 }
 
 func (p *pullSecrets) reload(ctx context.Context) {
-	store := p.informer.GetStore()
-	var all image.Keychain
-	for _, key := range slices.Sorted(slices.Values(store.ListKeys())) {
-		item, _, _ := store.GetByKey(key)
-		secret, ok := item.(*corev1.Secret)
-		if !ok {
-			continue
+	p.reloading.Lock()
+	defer p.reloading.Unlock()
+	var secrets []*corev1.Secret
+	for _, informer := range p.informers {
+		for _, item := range informer.GetStore().List() {
+			if secret, ok := item.(*corev1.Secret); ok {
+				secrets = append(secrets, secret)
+			}
 		}
-		keys, err := image.ParseDockerConfig(secret.Data[corev1.DockerConfigJsonKey])
+	}
+	slices.SortFunc(secrets, func(a, b *corev1.Secret) int { return strings.Compare(a.Name, b.Name) })
+	var all image.Keychain
+	for _, secret := range secrets {
+		parse, key := image.ParseDockerConfig, corev1.DockerConfigJsonKey
+		if secret.Type == corev1.SecretTypeDockercfg {
+			parse, key = image.ParseDockercfg, corev1.DockerConfigKey
+		}
+		keys, err := parse(secret.Data[key])
 		if err != nil {
-			ctrl.LoggerFrom(ctx).Error(err, "ignoring a pull secret", "secret", key)
+			ctrl.LoggerFrom(ctx).Error(err, "ignoring a pull secret", "secret", secret.Name)
 		}
 		all = append(all, keys...)
 	}

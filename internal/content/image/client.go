@@ -14,7 +14,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"golang.org/x/sync/singleflight"
 
 	"olmx.dev/olmx/internal/format/message"
@@ -37,8 +36,10 @@ type Options struct {
 	Mirrors []Mirror
 	// Insecure names the hosts, with or without a port, that may be reached by plain HTTP. Loopback always may.
 	Insecure []string
-	// Keychain is asked for credentials at each pull or push.
-	Keychain authn.Keychain
+	// PrivateRedirects names the registries, with or without a port, that may redirect a download to a private address.
+	PrivateRedirects []string
+	// Keychain is asked at each pull or push.
+	Keychain Credentials
 	// StallTimeout is how long a request may go without a byte moving, and defaults to 20 seconds.
 	StallTimeout time.Duration
 	// RetryDelay is the first pause after a 429 or a 5xx, and defaults to 250 ms. Each further one is twice as long.

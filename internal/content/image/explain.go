@@ -19,11 +19,14 @@ func explain(err error, repository name.Repository) error {
 		answer    *transport.Error
 		lookup    *net.DNSError
 		network   *net.OpError
+		redirect  redirectError
 	)
 	host := repository.RegistryStr()
 	switch {
 	case errors.As(err, &authority):
 		return fmt.Errorf("%s: %w; add its CA with --registry-ca-dir", host, authority)
+	case errors.As(err, &redirect):
+		return redirect
 	case errors.Is(err, errStalled):
 		return fmt.Errorf("%s: %w", host, errStalled)
 	case errors.As(err, &answer):

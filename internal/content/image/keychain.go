@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
@@ -13,13 +14,24 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 )
 
+// Credentials are the ways to sign in to registries.
+type Credentials interface {
+	// For returns those to try for a repository, in order. There is at least one, which may be anonymous.
+	For(repository authn.Resource) ([]authn.Authenticator, error)
+}
+
 // Keychain holds the credentials of Docker config files. As with the kubelet, a key is a host, which may have
-// wildcards (*.example.com), and an optional path. The longest key that matches wins, and then the first.
+// wildcards (*.example.com), and an optional path. Each key that matches is tried, the longest first.
 type Keychain []credential
 
 type credential struct {
 	host, path string
 	auth       authn.AuthConfig
+}
+
+// ParseDockercfg reads a kubernetes.io/dockercfg Secret, which is the "auths" of a Docker config alone.
+func ParseDockercfg(data []byte) (Keychain, error) {
+	return ParseDockerConfig(slices.Concat([]byte(`{"auths":`), data, []byte("}")))
 }
 
 // ParseDockerConfig reads the "auths" of a config.json, an auth.json or a kubernetes.io/dockerconfigjson Secret.
@@ -45,22 +57,29 @@ func ParseDockerConfig(data []byte) (Keychain, error) {
 	return keys, nil
 }
 
-// Resolve implements authn.Keychain.
-func (k Keychain) Resolve(target authn.Resource) (authn.Authenticator, error) {
-	host, below, _ := strings.Cut(canonical(target.String()), "/")
-	best, longest := authn.Anonymous, 0
-	for _, key := range k {
+// For implements Credentials.
+func (k Keychain) For(repository authn.Resource) ([]authn.Authenticator, error) {
+	if found := k.matching(repository); len(found) > 0 {
+		return found, nil
+	}
+	return []authn.Authenticator{authn.Anonymous}, nil
+}
+
+func (k Keychain) matching(repository authn.Resource) (found []authn.Authenticator) {
+	host, below, _ := strings.Cut(canonical(repository.String()), "/")
+	longestFirst := func(a, b credential) int { return cmp.Compare(len(b.host+b.path), len(a.host+a.path)) }
+	for _, key := range slices.SortedStableFunc(slices.Values(k), longestFirst) {
 		// With dots as separators, a wildcard stands for one label.
 		matches, _ := path.Match(strings.ReplaceAll(key.host, ".", "/"), strings.ReplaceAll(host, ".", "/"))
-		if length := len(key.host) + len(key.path); (matches || key.host == host) && within("/"+below, key.path) && length > longest {
-			best, longest = authn.FromConfig(key.auth), length
+		if (matches || key.host == host) && within("/"+below, key.path) {
+			found = append(found, authn.FromConfig(key.auth))
 		}
 	}
-	return best, nil
+	return found
 }
 
 // UserKeychain returns the credentials of "docker login", with its helpers, and of "podman login".
-func UserKeychain() authn.Keychain {
+func UserKeychain() Credentials {
 	// The library's keychain reads Podman's files only when Docker has none.
 	podman := Keychain{}
 	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {
@@ -69,7 +88,20 @@ func UserKeychain() authn.Keychain {
 	if home, err := os.UserHomeDir(); err == nil {
 		podman = append(podman, readAuthFile(filepath.Join(home, ".config", "containers", "auth.json"))...)
 	}
-	return authn.NewMultiKeychain(readAuthFile(os.Getenv("REGISTRY_AUTH_FILE")), authn.DefaultKeychain, podman)
+	return logins{explicit: readAuthFile(os.Getenv("REGISTRY_AUTH_FILE")), podman: podman}
+}
+
+type logins struct{ explicit, podman Keychain }
+
+// For takes the first of REGISTRY_AUTH_FILE, Docker and Podman that knows the repository.
+func (l logins) For(repository authn.Resource) ([]authn.Authenticator, error) {
+	if found := l.explicit.matching(repository); len(found) > 0 {
+		return found, nil
+	}
+	if docker, err := authn.DefaultKeychain.Resolve(repository); err != nil || docker != authn.Anonymous {
+		return []authn.Authenticator{docker}, err
+	}
+	return l.podman.For(repository)
 }
 
 // readAuthFile returns no credentials for a file that is absent or broken: a registry that needs them then says so.

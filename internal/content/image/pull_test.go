@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -32,7 +33,7 @@ func keychainFor(t *testing.T, host, password string) Keychain {
 
 func TestAuthentication(t *testing.T) {
 	r := newRegistry(t)
-	r.pushBundle(t, "private:1", "secret")
+	pinned := r.pushBundle(t, "private:1", "secret")
 	known := func(request *http.Request) bool {
 		user, password, _ := request.BasicAuth()
 		return user == "robot" && password == "sesame"
@@ -59,6 +60,12 @@ func TestAuthentication(t *testing.T) {
 			host := r.front(t, guard)
 			requirePull(t, NewClient(Options{Keychain: keychainFor(t, host, "sesame")}), host+"/private:1", "secret")
 
+			older, err := ParseDockercfg(fmt.Appendf(nil, `{%q:{"username":"robot","password":"sesame"}}`, host))
+			require.NoError(t, err)
+			several := NewClient(Options{Keychain: slices.Concat(keychainFor(t, host+"/private", "expired"), keychainFor(t, host, "revoked"), older)})
+			requirePull(t, several, host+"/private:1", "secret")
+			requirePull(t, several, strings.Replace(pinned, r.host, host, 1), "secret")
+
 			for _, keys := range []Keychain{{}, keychainFor(t, host, "wrong-password")} {
 				_, err := pullText(t, NewClient(Options{Keychain: keys}), host+"/private:1")
 				require.ErrorContains(t, err, "401 Unauthorized: check the credentials")
@@ -82,11 +89,46 @@ func TestKeychainTakesTheLongestMatch(t *testing.T) {
 	} {
 		parsed, err := name.NewRepository(repository)
 		require.NoError(t, err)
-		found, err := keys.Resolve(parsed)
+		found, err := keys.For(parsed)
 		require.NoError(t, err)
-		auth, err := found.Authorization()
+		auth, err := found[0].Authorization()
 		require.NoError(t, err)
 		assert.Equal(t, want, auth.Username, repository)
+	}
+}
+
+func TestRedirectToPrivateStorage(t *testing.T) {
+	r := newRegistry(t)
+	r.pushBundle(t, "stored:1", "text")
+	storage := r.front(t, func(_ http.ResponseWriter, request *http.Request) bool {
+		assert.Empty(t, request.Header.Get("Authorization"), "the registry's credentials are not for its storage")
+		return false
+	})
+	host := strings.Replace(r.front(t, func(w http.ResponseWriter, request *http.Request) bool {
+		if _, _, signedIn := request.BasicAuth(); !signedIn {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return true
+		}
+		if isBlobRead(request) {
+			http.Redirect(w, request, "http://"+storage+request.URL.Path+"?signature=s3cret", http.StatusTemporaryRedirect)
+		}
+		return isBlobRead(request)
+	}), "127.0.0.1", "localhost", 1)
+
+	opts := Options{Keychain: keychainFor(t, host, "sesame"), PrivateRedirects: []string{"registry.example.com"}}
+	_, err := pullText(t, NewClient(opts), host+"/stored:1")
+	require.ErrorContains(t, err, "--allow-private-redirect "+host)
+	assert.NotContains(t, err.Error(), "s3cret")
+	assert.Zero(t, r.blobReads.Load())
+
+	opts.PrivateRedirects = []string{host}
+	requirePull(t, NewClient(opts), host+"/stored:1", "text")
+}
+
+func TestPrivateAddresses(t *testing.T) {
+	for host, want := range map[string]bool{"10.0.0.1": true, "fd12::1": true, "169.254.0.1": false, "fe80::1": false, "192.0.2.1": false, "example.com": false} {
+		assert.Equal(t, want, isPrivate(host), host)
 	}
 }
 

@@ -88,7 +88,11 @@ func (c *Client) Push(ctx context.Context, artifact Artifact, ref string) (_ str
 	if err != nil {
 		return "", err
 	}
-	if err := remote.Push(repository.Tag(parsed.Identifier()), artifact, append(c.remoteOptions(), remote.WithContext(ctx))...); err != nil {
+	candidates, err := c.opts.Keychain.For(repository)
+	if err != nil {
+		return "", err
+	}
+	if err := remote.Push(repository.Tag(parsed.Identifier()), artifact, append(c.remoteOptions(candidates[0]), remote.WithContext(ctx))...); err != nil {
 		return "", explain(err, repository)
 	}
 	digest, err := artifact.Digest()

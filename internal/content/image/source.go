@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	ociv1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -32,8 +34,9 @@ type source struct {
 	ref        string
 	digest     ociv1.Hash
 	repository name.Repository
-	puller     *remote.Puller
-	progress   func(ref string, done, total int64)
+	client     *Client
+	// puller has the credentials that the registry took last. It is nil until the registry is needed.
+	puller *remote.Puller
 }
 
 func (s *source) pinned() string { return repositoryOf(s.ref) + "@" + s.digest.String() }
@@ -43,29 +46,50 @@ func (c *Client) source(ctx context.Context, ref string) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	src := &source{ref: ref, progress: c.opts.Progress}
+	src := &source{ref: ref, client: c}
 	if src.repository, err = c.repository(mirrored(parsed.Context(), c.opts.Mirrors)); err != nil {
-		return nil, err
-	}
-	// A Puller remembers its credentials and its first failure, so each pull has its own.
-	// The transport retries by itself, since it heeds Retry-After and the context.
-	src.puller, err = remote.NewPuller(append(c.remoteOptions(), remote.WithRetryBackoff(remote.Backoff{Steps: 1}),
-		remote.WithRetryPredicate(func(error) bool { return false }), remote.WithRetryStatusCodes(http.StatusRequestTimeout))...)
-	if err != nil {
 		return nil, err
 	}
 	if _, byDigest := parsed.(name.Digest); byDigest {
 		if src.digest, err = ociv1.NewHash(parsed.Identifier()); err != nil {
 			return nil, invalidf("%w", err)
 		}
-	} else if src.digest, err = src.resolve(ctx, parsed.Identifier()); err != nil {
+	} else if src.digest, err = signedIn(src, func() (ociv1.Hash, error) { return src.resolve(ctx, parsed.Identifier()) }); err != nil {
 		return nil, explain(err, src.repository)
 	}
 	return src, nil
 }
 
-func (c *Client) remoteOptions() []remote.Option {
-	return []remote.Option{remote.WithTransport(c.transport), remote.WithAuthFromKeychain(c.opts.Keychain), remote.WithUserAgent("olmx")}
+// signedIn asks with each credential in turn, until the registry takes one. If it takes none, the first refusal counts.
+func signedIn[T any](s *source, ask func() (T, error)) (answer T, _ error) {
+	if s.puller != nil {
+		return ask()
+	}
+	candidates, err := s.client.opts.Keychain.For(s.repository)
+	if err != nil {
+		return answer, err
+	}
+	var refusal error
+	for _, auth := range candidates {
+		// A Puller remembers its credentials and its first failure, so each attempt has its own.
+		// The transport retries by itself, since it heeds Retry-After and the context.
+		s.puller, err = remote.NewPuller(append(s.client.remoteOptions(auth), remote.WithRetryBackoff(remote.Backoff{Steps: 1}),
+			remote.WithRetryPredicate(func(error) bool { return false }), remote.WithRetryStatusCodes(http.StatusRequestTimeout))...)
+		if err != nil {
+			return answer, err
+		}
+		// Any 4xx: some registries hide a repository behind a 404, and some limit each account's rate.
+		answer, err = ask()
+		if failure, ok := errors.AsType[*transport.Error](err); !ok || failure.StatusCode/100 != 4 {
+			return answer, err
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	return answer, refusal
+}
+
+func (c *Client) remoteOptions(auth authn.Authenticator) []remote.Option {
+	return []remote.Option{remote.WithTransport(c.transport), remote.WithAuth(auth), remote.WithUserAgent("olmx")}
 }
 
 // resolve prefers HEAD, which registries do not count against a pull quota. Not all of them answer it properly.
@@ -89,7 +113,7 @@ func (s *source) resolve(ctx context.Context, tag string) (ociv1.Hash, error) {
 
 // download writes the wanted part of the image to out, as a zip archive. The spool is scratch space.
 func (s *source) download(ctx context.Context, k kind, out, spool *os.File) error {
-	manifest, err := s.manifest(ctx)
+	manifest, err := signedIn(s, func() (*ociv1.Manifest, error) { return s.manifest(ctx) })
 	if err != nil {
 		return err
 	}
@@ -107,8 +131,8 @@ func (s *source) download(ctx context.Context, k kind, out, spool *os.File) erro
 		total += layer.Size
 	}
 	report := func(n int) {
-		if done += int64(n); s.progress != nil {
-			s.progress(s.ref, done, total)
+		if done += int64(n); s.client.opts.Progress != nil {
+			s.client.opts.Progress(s.ref, done, total)
 		}
 	}
 	files := newFlattener(k, root, spool)

@@ -14,7 +14,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -42,18 +41,17 @@ type registryTransport struct {
 func (t *registryTransport) allowsHTTP(hostPort string) bool {
 	host := (&url.URL{Host: hostPort}).Hostname()
 	address, _ := netip.ParseAddr(host)
-	return host == "localhost" || address.IsLoopback() || slices.Contains(t.opts.Insecure, hostPort) || slices.Contains(t.opts.Insecure, host)
+	return host == "localhost" || address.IsLoopback() || isNamed(t.opts.Insecure, hostPort)
 }
 
-func (t *registryTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+func (t *registryTransport) sendWithRetries(request *http.Request) (*http.Response, error) {
 	// Left to itself, the library would fall back to plain HTTP for any private address.
 	if request.URL.Scheme == "http" && !t.allowsHTTP(request.URL.Host) {
 		return nil, fmt.Errorf("plain HTTP to %s needs --insecure-registry", request.URL.Host)
 	}
-	repeatable := request.Method == http.MethodGet || request.Method == http.MethodHead
 	for attempt, delay := 1, t.opts.RetryDelay; ; attempt, delay = attempt+1, 2*delay {
 		response, err := t.send(request)
-		if err != nil || !repeatable || !worthRetrying(response.StatusCode) || attempt == attempts {
+		if err != nil || !isRead(request) || !worthRetrying(response.StatusCode) || attempt == attempts {
 			return response, err
 		}
 		response.Body.Close()
