@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -151,7 +152,11 @@ func (w *workload) exposePorts(service *corev1.ServiceSpec) {
 	}
 }
 
-const injectCA = "cert-manager.io/inject-ca-from"
+const (
+	injectCA = "cert-manager.io/inject-ca-from"
+	// certManagerLife is that of both OLMs. cert-manager's own 90 days would restart an operator every two months.
+	certManagerLife = 730 * 24 * time.Hour
+)
 
 // caAnnotations returns what an object needs in order to be given the CA of a workload's certificate.
 func (e *extension) caAnnotations(w *workload) map[string]string {
@@ -166,6 +171,7 @@ func (e *extension) addCertManagerObjects(set *objectSet, cert Certificate) {
 	set.put(untyped(manifest.Ref{APIVersion: "cert-manager.io/v1", Kind: "Issuer", Namespace: e.Namespace, Name: issuer}, fields{"selfSigned": fields{}}))
 	set.put(untyped(manifest.Ref{APIVersion: "cert-manager.io/v1", Kind: "Certificate", Namespace: e.Namespace, Name: cert.Secret}, fields{
 		"secretName": cert.Secret,
+		"duration":   certManagerLife.String(),
 		"dnsNames":   []string{host, host + ".svc", host + ".svc.cluster.local"},
 		// A certificate that signs itself needs a subject, and a host's name may be too long for a common name.
 		"subject":   fields{"organizations": []string{"olmx"}},

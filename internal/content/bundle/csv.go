@@ -141,7 +141,11 @@ func (l *loader) checkDeployments(b *Bundle, at place) {
 			d.Spec.Selector = &metav1.LabelSelector{MatchLabels: maps.Clone(template.Labels)}
 		}
 		template.CreationTimestamp = metav1.Time{}
-		for _, note := range normalizePod(&template.Spec) {
+		notes, lost := normalizePod(&template.Spec)
+		if err := lost.renameInBundle(b, d); err != nil {
+			l.faultf(at, "the Deployment %s: %v", d.Name, err)
+		}
+		for _, note := range notes {
 			l.warnf(at, "the Deployment %s has %s (the last one counts)", d.Name, note)
 		}
 	}

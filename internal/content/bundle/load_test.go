@@ -152,7 +152,7 @@ func TestMendedCSV(t *testing.T) {
 	assert.Equal(t, []string{"1.10"}, b.Channels)
 	assert.Equal(t, "2", b.Release)
 	assert.EqualValues(t, 443, b.CSV.Spec.WebhookDefinitions[0].ContainerPort)
-	assert.Equal(t, "[{B b nil} {A $(B) nil}]", fmt.Sprint(b.Deployments()[0].Spec.Template.Spec.InitContainers[0].Env))
+	assert.Equal(t, "[{A  nil} {B b nil}]", fmt.Sprint(b.Deployments()[0].Spec.Template.Spec.InitContainers[0].Env))
 	assert.JSONEq(t, `{"strategy":"Webhook","webhook":{"clientConfig":{}}}`, b.Objects[0].Get("spec.conversion").Raw)
 	assert.Contains(t, strings.Join(b.Warnings, "\n"), "a conversion webhook that the ClusterServiceVersion does not define")
 }
@@ -178,6 +178,18 @@ func TestRequirements(t *testing.T) {
 	warnings := strings.Join(b.Warnings, "\n")
 	assert.Contains(t, warnings, `metadata/dependencies.yaml:5: olmx cannot judge this requirement of the type "olm.label"`)
 	assert.Contains(t, warnings, "metadata/properties.yaml:2: not valid YAML")
+}
+
+func TestRequirementsComeFromAnyMetadataFile(t *testing.T) {
+	b, err := load(t,
+		add("metadata/README.md", "a: b\n c: d"),
+		add("metadata/dependency.yaml", "dependencies: [{type: olm.package, value: {packageName: db}}]"),
+		add("metadata/dependency.yaml.old", "dependencies: [{type: olm.package, value: {packageName: second}}]"),
+		add("metadata/more", `{"properties": [{"type": "olm.package.required", "value": {"packageName": "queue"}}]}`),
+	)
+	require.NoError(t, err)
+	assert.Equal(t, []PackageRequirement{{Name: "db"}, {Name: "queue"}}, b.Requirements.Packages)
+	assert.Empty(t, b.Warnings)
 }
 
 // Clusters hold bundles in this form, so the file must never be rewritten.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -104,14 +105,15 @@ func (r Requirements) without(b *Bundle) Requirements {
 // readRequirements returns all that the bundle states.
 func (l *loader) readRequirements(b *Bundle) Requirements {
 	var r Requirements
-	l.eachEntry("dependencies", func(at place, entry yamlfile.Document) {
-		l.require(&r, at, strings.TrimSuffix(entry.Text("type"), ".required"), entry)
-	})
-	l.eachEntry("properties", func(at place, entry yamlfile.Document) {
+	lists := l.readLists("dependencies", "properties")
+	for _, entry := range lists["dependencies"] {
+		l.require(&r, entry.at, strings.TrimSuffix(entry.Text("type"), ".required"), entry.Document)
+	}
+	for _, entry := range lists["properties"] {
 		if kind, required := strings.CutSuffix(entry.Text("type"), ".required"); required || kind == "olm.constraint" {
-			l.require(&r, at, kind, entry)
+			l.require(&r, entry.at, kind, entry.Document)
 		}
-	})
+	}
 	if b.CSV == nil {
 		return r
 	}
@@ -137,19 +139,35 @@ func (l *loader) readRequirements(b *Bundle) Requirements {
 	return r
 }
 
-// eachEntry visits the list of an optional metadata file. OLMv0 installs a bundle even when that is unreadable.
-func (l *loader) eachEntry(list string, visit func(place, yamlfile.Document)) {
-	name := metadataDir + "/" + list + ".yaml"
-	docs, err := l.parse(name)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		at, cause := locate(name, err)
-		l.warnf(at, "%s (what this file requires is not checked)", cause)
-	}
-	for _, doc := range docs {
-		for _, entry := range doc.Items(list) {
-			visit(place{name, entry.Line("")}, entry)
+type listEntry struct {
+	yamlfile.Document
+	at place
+}
+
+// readLists takes each list from the first file of metadata/ that has it, whatever its name, as opm does. OLMv0
+// installs a bundle even when such a file is unreadable.
+func (l *loader) readLists(keys ...string) map[string][]listEntry {
+	lists := map[string][]listEntry{}
+	files, _ := fs.ReadDir(l.fsys, metadataDir) // Reading the annotations has reported why.
+	for _, file := range files {
+		name := path.Join(metadataDir, file.Name())
+		docs, err := l.parse(name)
+		if err != nil && name != annotationsFile && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(name)) {
+			at, cause := locate(name, err)
+			l.warnf(at, "%s (what this file requires is not checked)", cause)
+		}
+		for _, key := range keys {
+			if len(lists[key]) > 0 {
+				continue
+			}
+			for _, doc := range docs {
+				for _, entry := range doc.Items(key) {
+					lists[key] = append(lists[key], listEntry{entry, place{name, entry.Line("")}})
+				}
+			}
 		}
 	}
+	return lists
 }
 
 func (l *loader) require(r *Requirements, at place, kind string, entry yamlfile.Document) {

@@ -4,8 +4,8 @@ import (
 	"encoding/base64"
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -55,8 +55,8 @@ func FoldStringData(secret manifest.Object) (manifest.Object, error) {
 }
 
 // normalizePod removes the duplicates that server-side apply refuses, and says which.
-func normalizePod(pod *corev1.PodSpec) []string {
-	var notes []string
+func normalizePod(pod *corev1.PodSpec) (notes []string, lost portNames) {
+	lost = portNames{}
 	note := func(what string) func(string) {
 		return func(key string) { notes = append(notes, fmt.Sprintf("%s %q twice", what, key)) }
 	}
@@ -72,15 +72,10 @@ func normalizePod(pod *corev1.PodSpec) []string {
 			c := &containers[i]
 			c.Env = uniqueEnv(c.Env, note("the variable"))
 			c.VolumeMounts = lastWins(c.VolumeMounts, func(m corev1.VolumeMount) string { return m.MountPath }, note("the mount path"))
-			for j := range c.Ports {
-				if c.Ports[j].Protocol == "" {
-					c.Ports[j].Protocol = corev1.ProtocolTCP
-				}
-			}
-			c.Ports = uniquePorts(c.Ports, note("the port"))
+			maps.Copy(lost, uniquePorts(c, note("the port")))
 		}
 	}
-	return notes
+	return notes, lost
 }
 
 // lastWins keeps the last item of each key, in the place of the first.
@@ -98,40 +93,6 @@ func lastWins[T any](items []T, keyOf func(T) string, duplicate func(key string)
 		unique = append(unique, item)
 	}
 	return unique
-}
-
-// uniqueEnv is lastWins, except that a value with a $(REFERENCE) stays behind the variables that it may refer to.
-func uniqueEnv(env []corev1.EnvVar, duplicate func(string)) []corev1.EnvVar {
-	var unique []corev1.EnvVar
-	seen := map[string]bool{}
-	for _, v := range env {
-		if seen[v.Name] {
-			duplicate(v.Name)
-			i := slices.IndexFunc(unique, func(u corev1.EnvVar) bool { return u.Name == v.Name })
-			if !strings.Contains(v.Value, "$(") {
-				unique[i] = v
-				continue
-			}
-			unique = slices.Delete(unique, i, i+1)
-		}
-		seen[v.Name] = true
-		unique = append(unique, v)
-	}
-	return unique
-}
-
-// uniquePorts is lastWins, except that a name, which probes and Services may use, is not lost to a duplicate without
-// one.
-func uniquePorts(ports []corev1.ContainerPort, duplicate func(string)) []corev1.ContainerPort {
-	keyOf := func(p corev1.ContainerPort) string { return fmt.Sprintf("%d/%s", p.ContainerPort, p.Protocol) }
-	names := map[string]string{}
-	for i, port := range ports {
-		if port.Name == "" {
-			ports[i].Name = names[keyOf(port)]
-		}
-		names[keyOf(port)] = ports[i].Name
-	}
-	return lastWins(ports, keyOf, duplicate)
 }
 
 func joinAliases(aliases []corev1.HostAlias) []corev1.HostAlias {

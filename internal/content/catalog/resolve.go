@@ -198,8 +198,8 @@ func (p *Package) deprecations(channels []string, bundleName string) Deprecation
 		d.Bundle = b.Deprecation
 	}
 	var messages []string
-	for _, channel := range p.Channels {
-		if channel.Deprecation != "" && slices.Contains(channels, channel.Name) {
+	for _, channel := range p.channels(channels) {
+		if channel.Deprecation != "" {
 			messages = append(messages, channel.Deprecation)
 		}
 	}

@@ -178,6 +178,8 @@ func TestStoreLookups(t *testing.T) {
 	assert.Equal(t, Deprecations{"package is old", "a is old", "0.9.0 is old"}, got)
 	got, _ = store.Deprecations(Request{Package: "widget", Channels: []string{"b"}}, "widget.v1.0.0")
 	assert.Equal(t, Deprecations{Package: "package is old"}, got)
+	got, _ = store.Deprecations(Request{Package: "widget"}, "widget.v1.0.0")
+	assert.Equal(t, "a is old", got.Channel, "with no channel named, any may be followed")
 	_, known = store.Deprecations(Request{Package: "other"}, "")
 	assert.False(t, known)
 

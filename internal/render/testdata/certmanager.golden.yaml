@@ -75,6 +75,7 @@ spec:
   - gate-operator-service.ops
   - gate-operator-service.ops.svc
   - gate-operator-service.ops.svc.cluster.local
+  duration: 17520h0m0s
   issuerRef:
     kind: Issuer
     name: demo-selfsigned-3a847e7d9b
