@@ -59,7 +59,7 @@ func newSearchCommand() *cobra.Command {
 			if p.Deprecation != "" {
 				description = "(deprecated) " + description
 			}
-			rows = append(rows, printable(p.Name, p.Latest, strings.Join(p.Channels, ","), p.Catalog, description))
+			rows = append(rows, []string{p.Name, p.Latest, strings.Join(p.Channels, ","), p.Catalog, description})
 		}
 		return printTable(cmd.OutOrStdout(), []string{"PACKAGE", "LATEST", "CHANNELS", "CATALOG", "DESCRIPTION"}, rows)
 	})
@@ -120,7 +120,7 @@ func newVersionsCommand() *cobra.Command {
 			for _, b := range p.Bundles {
 				channels := p.ChannelsOf(b)
 				found = append(found, versionListing{b.Name, b.Version, b.Release, channels, b.Image, source.Name, b.Deprecation})
-				rows = append(rows, printable(b.Version, b.Name, strings.Join(channels, ","), source.Name, b.Deprecation))
+				rows = append(rows, []string{b.Version, b.Name, strings.Join(channels, ","), source.Name, b.Deprecation})
 			}
 		}
 		if len(found) == 0 {

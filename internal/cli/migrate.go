@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/migrate/olmv0"
@@ -71,8 +70,8 @@ func (m *migration) connect(args []string) (names []olmv0.Key, _ error) {
 	}
 	m.Client, m.Namespace, m.Settle = engine.Client, engine.Namespace, olmv0.DefaultSettle
 	m.Report = func(olmv0.Key, string) {}
-	if stderr, ok := m.cmd.ErrOrStderr().(*os.File); ok && term.IsTerminal(int(stderr.Fd())) {
-		m.Report = func(key olmv0.Key, step string) { printLine(stderr, "%s: %s", key, step) }
+	if stderrIsTerminal() {
+		m.Report = func(key olmv0.Key, step string) { printLine(m.cmd.ErrOrStderr(), "%s: %s", key, step) }
 	}
 	return names, nil
 }

@@ -58,7 +58,7 @@ func printJSON(w io.Writer, value any) error {
 func printTable(w io.Writer, header []string, rows [][]string) error {
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	for _, row := range append([][]string{header}, rows...) {
-		fmt.Fprintln(table, strings.Join(row, "\t"))
+		fmt.Fprintln(table, strings.Join(oneLine(row...), "\t"))
 	}
 	return table.Flush()
 }
@@ -69,8 +69,8 @@ func printWarnings(cmd *cobra.Command, warnings ...string) {
 	}
 }
 
-// printable keeps a catalog's text from breaking a table, or steering the terminal.
-func printable(cells ...string) []string {
+// oneLine keeps a text from breaking a table, or passing for a line of olmx's own.
+func oneLine(cells ...string) []string {
 	for i, cell := range cells {
 		cells[i] = strings.Join(strings.FieldsFunc(cell, unicode.IsControl), " ")
 	}
@@ -79,7 +79,7 @@ func printable(cells ...string) []string {
 
 // printLine prints what may hold a tenant's text.
 func printLine(w io.Writer, format string, args ...any) {
-	fmt.Fprintln(w, printable(fmt.Sprintf(format, args...))[0])
+	fmt.Fprintln(w, oneLine(fmt.Sprintf(format, args...))[0])
 }
 
 // printObjects prints a stream of YAML documents, or for "json" one List.

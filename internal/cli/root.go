@@ -28,6 +28,8 @@ func Main() int {
 	context.AfterFunc(ctx, stop)
 
 	root := newRootCommand()
+	root.SetOut(textWriter{os.Stdout})
+	root.SetErr(textWriter{os.Stderr})
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl olmx"}
 	}

@@ -112,7 +112,7 @@ func newSetMatrixCommand() *cobra.Command {
 		if *output == "json" {
 			return printJSON(cmd.OutOrStdout(), matrix)
 		}
-		return printTable(cmd.OutOrStdout(), append([]string{"MODULE"}, printable(profiles...)...), rows)
+		return printTable(cmd.OutOrStdout(), append([]string{"MODULE"}, profiles...), rows)
 	}
 	return cmd
 }
