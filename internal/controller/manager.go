@@ -2,6 +2,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ import (
 	"olmx.dev/olmx/internal/controller/catalogs"
 	"olmx.dev/olmx/internal/controller/extension"
 	"olmx.dev/olmx/internal/controller/set"
+	"olmx.dev/olmx/internal/install"
 	"olmx.dev/olmx/internal/render"
 )
 
@@ -61,7 +63,10 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	}
 
 	store := &catalog.Store{}
-	catalogReconciler, err := catalogs.Setup(mgr, catalogs.Options{Store: store, Images: images, Dir: opts.CacheDir, BaseURL: opts.catalogBaseURL()})
+	catalogReconciler, err := catalogs.Setup(mgr, catalogs.Options{
+		Store: store, Images: images, Dir: opts.CacheDir, Peers: peers(mgr, opts.Namespace),
+		BaseURL: cmp.Or(opts.CatalogBaseURL, fmt.Sprintf("http://%s.%s.svc", install.ServiceName, opts.Namespace)),
+	})
 	if err != nil {
 		return err
 	}
@@ -85,6 +90,15 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		return err
 	}
 	return mgr.Start(ctx)
+}
+
+// peers are reached through the API server's proxy, which needs no DNS, and goes to the Service's own pods alone.
+func peers(mgr ctrl.Manager, namespace string) *catalogs.Peers {
+	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
+		return nil
+	}
+	url := fmt.Sprintf("%s/api/v1/namespaces/%s/services/%s:catalogs/proxy", mgr.GetConfig().Host, namespace, install.ServiceName)
+	return &catalogs.Peers{Client: mgr.GetHTTPClient(), URL: url}
 }
 
 func newManager(config *rest.Config, opts Options, identity string) (ctrl.Manager, error) {
@@ -115,7 +129,6 @@ func newManager(config *rest.Config, opts Options, identity string) (ctrl.Manage
 	if err != nil {
 		return nil, err
 	}
-	// Readiness does not wait for catalogs: a slow registry must not take admission away.
 	synced := func(request *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(request.Context()) {
 			return errors.New("the caches are still filling")

@@ -44,10 +44,3 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.ProfileAddress, "pprof-bind-address", "0", "where to serve Go's profiles, to anyone who can connect; 0 for nowhere")
 	flags.StringVar(&o.CatalogBaseURL, "catalog-base-url", "", "where clients reach the catalogs (default: olmx's Service)")
 }
-
-func (o *Options) catalogBaseURL() string {
-	if o.CatalogBaseURL != "" {
-		return o.CatalogBaseURL
-	}
-	return fmt.Sprintf("http://%s.%s.svc", install.ServiceName, o.Namespace)
-}

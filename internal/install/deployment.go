@@ -85,7 +85,9 @@ func container(opts Options) corev1.Container {
 			port("webhook", WebhookPort), port("catalogs", CatalogPort), port("metrics", MetricsPort), port("health", HealthPort),
 		},
 		LivenessProbe:  probe("/healthz", 20),
-		ReadinessProbe: probe("/readyz", 5),
+		ReadinessProbe: probe("/readyz", 2),
+		// A pod gets connections until every node's proxy has seen that it is stopping.
+		Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}},
 		// No limits: memory follows the size of the bundles, and a kill in the middle of a rollout helps no one.
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
 			corev1.ResourceCPU:    resource.MustParse("50m"),

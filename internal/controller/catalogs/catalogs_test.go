@@ -243,6 +243,15 @@ func TestCatalogs(t *testing.T) {
 		c.remove(t, "private")
 	})
 
+	t.Run("a private CA is asked for by the name of its ConfigMap", func(t *testing.T) {
+		private := httptest.NewTLSServer(http.NotFoundHandler())
+		defer private.Close()
+		c.create(t, "untrusted", private.Listener.Addr().String()+"/catalog:latest")
+		_, message := c.await(t, "untrusted", v1.ReasonRetrying, v1.ReasonUnavailable)
+		assert.Contains(t, message, "the ConfigMap "+install.RegistryCAName)
+		c.remove(t, "untrusted")
+	})
+
 	t.Run("a second replica serves what the leader does, and takes over", func(t *testing.T) {
 		holder := func() string {
 			var lease coordinationv1.Lease

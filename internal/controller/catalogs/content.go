@@ -2,9 +2,11 @@ package catalogs
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime/debug"
 	"time"
@@ -16,14 +18,16 @@ import (
 // content is one loaded catalog image. It never changes.
 type content struct {
 	// ref is the image by digest.
-	ref, digest string
-	index       *catalog.Index
-	packages    int
-	loaded      time.Time
+	ref    string
+	index  *catalog.Index
+	loaded time.Time
 	// all holds the entries as JSON Lines. It has no name on the disk, so a crash leaves nothing behind, and the
 	// garbage collector closes it once the last download of it has ended.
 	all  *os.File
 	size int64
+	// copied content came from another replica. It lacks what the image's broken files had to say, so the image is
+	// still pulled once that can be.
+	copied bool
 }
 
 // rejection is an image that will never load, so that polls need not pull it again.
@@ -44,7 +48,7 @@ func (r *Reconciler) load(ctx context.Context, ref string, held *content, reject
 	switch {
 	case err != nil:
 		return nil, err
-	case held != nil && held.ref == pinned:
+	case held != nil && held.ref == pinned && !held.copied:
 		return held, nil
 	case rejected != nil && rejected.ref == pinned:
 		return nil, rejected
@@ -58,13 +62,17 @@ func (r *Reconciler) load(ctx context.Context, ref string, held *content, reject
 	return loaded, err
 }
 
-func (r *Reconciler) unpack(ctx context.Context, pinned string) (_ *content, err error) {
+func (r *Reconciler) unpack(ctx context.Context, pinned string) (*content, error) {
 	pulled, err := r.Images.PullCatalog(ctx, pinned)
 	if err != nil {
 		return nil, err
 	}
 	defer pulled.Close()
+	return r.newContent(pinned, func(all io.Writer) (*catalog.Index, error) { return catalog.Load(ctx, pulled.FS, all) })
+}
 
+// newContent keeps the entries that read writes, and the index that it returns.
+func (r *Reconciler) newContent(pinned string, read func(all io.Writer) (*catalog.Index, error)) (*content, error) {
 	if err := os.MkdirAll(r.Dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -72,28 +80,14 @@ func (r *Reconciler) unpack(ctx context.Context, pinned string) (_ *content, err
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			all.Close()
-		}
-	}()
-	if err := os.Remove(all.Name()); err != nil {
-		return nil, err
-	}
+	removeErr := os.Remove(all.Name())
 	out := bufio.NewWriterSize(all, 256<<10)
-	index, err := catalog.Load(ctx, pulled.FS, out)
-	if err != nil {
+	index, readErr := read(out)
+	flushErr := out.Flush()
+	size, err := all.Seek(0, io.SeekCurrent)
+	if err := cmp.Or(removeErr, readErr, flushErr, err); err != nil {
+		all.Close()
 		return nil, fmt.Errorf("read %s: %w", pinned, err)
 	}
-	if err := out.Flush(); err != nil {
-		return nil, err
-	}
-	info, err := all.Stat()
-	if err != nil {
-		return nil, err
-	}
-	return &content{
-		ref: pinned, digest: pulled.Digest, index: index, packages: len(index.Packages()),
-		loaded: time.Now().Truncate(time.Second), all: all, size: info.Size(),
-	}, nil
+	return &content{ref: pinned, index: index, loaded: time.Now().Truncate(time.Second), all: all, size: size}, nil
 }

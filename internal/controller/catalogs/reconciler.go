@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -38,6 +39,8 @@ type Options struct {
 	Dir string
 	// BaseURL is where clients reach the Handler.
 	BaseURL string
+	// Peers are the replicas that are ready. It is nil outside a pod.
+	Peers *Peers
 }
 
 // Reconciler looks at all catalogs in one pass, since they are few and the Store takes them as a set. It never waits
@@ -47,6 +50,7 @@ type Reconciler struct {
 	client  client.Client
 	elected <-chan struct{}
 	wakeups chan struct{}
+	ready   atomic.Bool
 
 	mu       sync.RWMutex
 	trackers map[string]*tracker
@@ -58,7 +62,7 @@ func Setup(mgr ctrl.Manager, opts Options) (*Reconciler, error) {
 		Options: opts, client: mgr.GetClient(), elected: mgr.Elected(),
 		wakeups: make(chan struct{}, 1), trackers: map[string]*tracker{},
 	}
-	if err := metrics.Registry.Register(collector{r}); err != nil {
+	if err := errors.Join(metrics.Registry.Register(collector{r}), mgr.AddReadyzCheck("catalogs", r.checkReady)); err != nil {
 		return nil, err
 	}
 	onePass := func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} }
@@ -111,8 +115,10 @@ func (r *Reconciler) RetryNow() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, t := range r.trackers {
-		if t.failures > 0 {
-			t.due = time.Now()
+		for _, last := range []*outcome{&t.lastCheck, &t.lastRestore} {
+			if last.err != nil {
+				last.due = time.Now()
+			}
 		}
 	}
 	r.wake()
@@ -163,18 +169,23 @@ func (r *Reconciler) advance(ctx context.Context, catalogs []v1.ClusterCatalog, 
 		}
 		r.trackers[c.Name] = t
 
+		if t.running != nil && t.running.specRef != c.Spec.Source.Image.Ref {
+			t.cancel()
+		}
 		now := time.Now()
-		if next := t.next(c, leader, now); next != nil {
+		if next := t.next(c, leader, now); next != nil && t.running == nil {
 			r.start(ctx, c.Name, t, next)
 		}
-		if left := t.due.Sub(now); left > 0 && (wait == 0 || left < wait) {
-			wait = left
+		for _, due := range []time.Time{t.lastCheck.due, t.lastRestore.due} {
+			if left := due.Sub(now); left > 0 && (wait == 0 || left < wait) {
+				wait = left
+			}
 		}
 		sources = append(sources, t.source(c))
 		statuses = append(statuses, t.status(c, r.BaseURL+pathPrefix+c.Name))
 	}
 	for _, gone := range previous {
-		gone.abandonJob()
+		gone.cancel()
 	}
 	return sources, statuses, wait
 }
@@ -182,22 +193,27 @@ func (r *Reconciler) advance(ctx context.Context, catalogs []v1.ClusterCatalog, 
 func (r *Reconciler) start(ctx context.Context, name string, t *tracker, j *job) {
 	log := ctrl.LoggerFrom(ctx).WithValues("catalog", name, "image", j.ref)
 	ctx, j.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	t.job = j
+	t.running = j
 	held, rejected := t.content, t.rejected
 	go func() {
 		defer j.cancel()
 		loaded, err := r.load(ctx, j.ref, held, rejected)
+		if restoring := j.generation == 0; restoring && err != nil && !isInvalid(err) && (held == nil || held.ref != j.ref) {
+			var copyErr error
+			loaded, copyErr = r.copyFromPeer(ctx, name, j.ref)
+			log.Info("asked the other replicas for the catalog", "copied", loaded != nil, "error", copyErr)
+		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if t.job != j {
+		if t.running != j {
 			return
 		}
 		if err != nil {
 			log.Info("cannot load the catalog", "error", err.Error())
 		} else if loaded != held {
-			log.Info("loaded the catalog", "content", loaded.ref, "packages", loaded.packages, "problems", len(loaded.index.Problems))
+			log.Info("loaded the catalog", "content", loaded.ref, "packages", len(loaded.index.Packages()), "problems", len(loaded.index.Problems))
 		}
-		t.finish(loaded, err, time.Now())
+		t.finish(j, loaded, err, time.Now())
 		r.wake()
 	}()
 }

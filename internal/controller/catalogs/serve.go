@@ -3,17 +3,21 @@ package catalogs
 import (
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/klauspost/compress/gzhttp"
 )
 
-const pathPrefix = "/catalogs/"
+const pathPrefix, pathSuffix = "/catalogs/", "/api/v1/all"
+
+// etag is the image's digest, which is the same on every replica.
+func etag(pinned string) string { return `"` + pinned[strings.LastIndex(pinned, "@")+1:] + `"` }
 
 // Handler serves each catalog at /catalogs/NAME/api/v1/all, as OLMv1's clients expect.
 func (r *Reconciler) Handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET "+pathPrefix+"{name}/api/v1/all", r.serveAll)
+	mux.HandleFunc("GET "+pathPrefix+"{name}"+pathSuffix, r.serveAll)
 	return gzhttp.GzipHandler(mux)
 }
 
@@ -34,8 +38,7 @@ func (r *Reconciler) serveAll(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "the catalog is not loaded yet", http.StatusServiceUnavailable)
 	default:
 		w.Header().Set("Content-Type", "application/jsonl")
-		// The digest is the same on every replica, which a time of loading is not.
-		w.Header().Set("ETag", `"`+served.digest+`"`)
+		w.Header().Set("ETag", etag(served.ref))
 		http.ServeContent(w, request, "", time.Time{}, io.NewSectionReader(served.all, 0, served.size))
 	}
 }

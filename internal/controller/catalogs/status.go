@@ -60,7 +60,7 @@ func unavailableStatus(c *v1.ClusterCatalog) v1.ClusterCatalogStatus {
 }
 
 func (t *tracker) status(c *v1.ClusterCatalog, url string) v1.ClusterCatalogStatus {
-	loading := t.checked != c.Generation
+	loading := !t.hasChecked(c)
 	if loading && c.Status.ObservedGeneration == c.Generation {
 		return c.Status // After a restart the old status stands until there is news.
 	}
@@ -81,12 +81,12 @@ func (t *tracker) status(c *v1.ClusterCatalog, url string) v1.ClusterCatalogStat
 	switch {
 	case loading:
 		return r.conclude(v1.ReasonRollingOut, "Loading "+c.Spec.Source.Image.Ref+".")
-	case isInvalid(t.err):
-		return r.conclude(v1.ReasonBlocked, t.err.Error())
-	case t.err != nil:
-		return r.conclude(v1.ReasonRetrying, t.err.Error())
+	case isInvalid(t.lastCheck.err):
+		return r.conclude(v1.ReasonBlocked, t.lastCheck.err.Error())
+	case t.lastCheck.err != nil:
+		return r.conclude(v1.ReasonRetrying, t.lastCheck.err.Error())
 	}
-	text := fmt.Sprintf("Packages loaded: %d.", t.content.packages)
+	text := fmt.Sprintf("Packages loaded: %d.", len(t.content.index.Packages()))
 	if problems := t.content.index.Problems; len(problems) > 0 {
 		text += " The catalog has problems:\n" + strings.Join(problems, "\n")
 	}

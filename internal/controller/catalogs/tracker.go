@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
@@ -22,106 +23,95 @@ const (
 // tracker is what this replica knows of one catalog.
 type tracker struct {
 	uid types.UID
-	// content is the last good one, or nil.
-	content *content
-	job     *job
-
-	// checked is the generation whose source was last looked at, and err is how that went.
-	checked int64
-	err     error
-	// confirmed is when the content was last known to be current.
+	// content is the last good one, or nil. confirmed is when it was last known to be current.
+	content   *content
 	confirmed time.Time
 	rejected  *rejection
-	failures  int
-	// due is the time of the next poll or retry. It is zero when there is none.
-	due time.Time
-	// recheck is set from that time until the check starts.
-	recheck bool
-	// restored is the digest from the status that was last tried.
-	restored string
+	running   *job
+	// lastCheck loaded the spec's image, and lastRestore the digest that the status names.
+	lastCheck, lastRestore outcome
 }
 
-// job is a load under way: of the spec's image, or, with no generation, of the digest that the status names.
+// job is a load: a check of the spec's image, or, with no generation, a restore of the status's digest.
 type job struct {
 	ref        string
 	generation int64
-	// specRef is the spec's image when the job began.
+	// specRef is the spec's image when the job began, and leader whether this replica led.
 	specRef string
+	leader  bool
 	poll    time.Duration
 	cancel  context.CancelFunc
 }
 
-// next returns the load to start now, or nil.
-func (t *tracker) next(c *v1.ClusterCatalog, leader bool, now time.Time) *job {
-	spec := c.Spec.Source.Image
-	if t.job != nil {
-		if t.job.specRef == spec.Ref {
-			return nil
-		}
-		t.abandonJob()
-	}
-	if !t.due.IsZero() && !now.Before(t.due) {
-		t.due, t.restored, t.recheck = time.Time{}, "", true
-	}
+// outcome is how a job ended.
+type outcome struct {
+	job
+	err      error
+	failures int
+	// due is the time of the next poll or retry. It is zero when there is none.
+	due time.Time
+}
 
+func (o outcome) isDue(now time.Time) bool { return !o.due.IsZero() && !now.Before(o.due) }
+
+// next returns the job to start when none is running, or nil.
+func (t *tracker) next(c *v1.ClusterCatalog, leader bool, now time.Time) *job {
+	spec, published := c.Spec.Source.Image, publishedRef(c)
 	// The status comes first until this replica has looked for itself: so a restart needs no registry when the cache
 	// is warm, and falls back on the last good content when the tag has gone bad.
-	published := publishedRef(c)
-	followsStatus := !leader || t.checked == 0 || t.content == nil
-	holdsPublished := t.content != nil && t.content.ref == published
-	if followsStatus && published != "" && !holdsPublished && t.restored != published {
-		t.restored = published
-		if !leader {
-			t.checked, t.err = 0, nil // What this replica found out by itself is out of date.
+	followsStatus := !leader || t.lastCheck.generation == 0 || t.content == nil
+	needsRestore := followsStatus && published != "" && (!t.holds(published) || t.content.copied)
+	switch {
+	case needsRestore && (t.lastRestore.ref != published || t.lastRestore.isDue(now)):
+		return &job{ref: published, specRef: spec.Ref, leader: leader}
+	case !leader && (t.content != nil || published == ""):
+		return nil
+	case t.hasChecked(c) && !t.lastCheck.isDue(now):
+		return nil
+	}
+	minutes := min(ptr.Deref(spec.PollIntervalMinutes, 0), longestPoll)
+	return &job{ref: spec.Ref, generation: c.Generation, specRef: spec.Ref, leader: leader, poll: time.Duration(minutes) * time.Minute}
+}
+
+func (t *tracker) holds(ref string) bool { return t.content != nil && t.content.ref == ref }
+
+// hasChecked reports whether this generation's image was looked at. Without polling, an earlier leader's look counts.
+func (t *tracker) hasChecked(c *v1.ClusterCatalog) bool {
+	if t.lastCheck.generation != 0 {
+		return t.lastCheck.generation == c.Generation
+	}
+	ready := c.Status.ObservedGeneration == c.Generation && meta.IsStatusConditionTrue(c.Status.Conditions, v1.TypeReady)
+	return ready && t.holds(publishedRef(c)) && c.Spec.Source.Image.PollIntervalMinutes == nil
+}
+
+func (t *tracker) cancel() {
+	if t.running != nil {
+		t.running.cancel()
+		t.running = nil
+	}
+}
+
+// finish records how a job ended. One that failed may still have brought a copy from another replica.
+func (t *tracker) finish(j *job, loaded *content, err error, now time.Time) {
+	if loaded != nil {
+		t.content, t.confirmed = loaded, now
+	}
+	last := &t.lastCheck
+	if j.generation == 0 {
+		last = &t.lastRestore
+		if loaded != nil && !j.leader {
+			t.lastCheck = outcome{} // The leader knows better than this replica's own look.
 		}
-		return &job{ref: published, specRef: spec.Ref}
 	}
-	if !leader && (t.content != nil || published == "") {
-		return nil
-	}
-	if t.checked == 0 && holdsPublished && spec.PollIntervalMinutes == nil && isSettled(c) {
-		t.checked, t.recheck = c.Generation, false
-	}
-	if t.checked == c.Generation && !t.recheck {
-		return nil
-	}
-	t.recheck = false
-	j := &job{ref: spec.Ref, generation: c.Generation, specRef: spec.Ref}
-	if spec.PollIntervalMinutes != nil {
-		j.poll = time.Duration(min(*spec.PollIntervalMinutes, longestPoll)) * time.Minute
-	}
-	return j
-}
-
-func (t *tracker) abandonJob() {
-	if t.job != nil {
-		t.job.cancel()
-		t.job = nil
-	}
-}
-
-// finish records the outcome of the job.
-func (t *tracker) finish(loaded *content, err error, now time.Time) {
-	j := t.job
-	t.job = nil
-	restoring := j.generation == 0
-	if !restoring {
-		t.checked, t.err = j.generation, err
-	}
-	if err != nil {
+	result := outcome{job: *j, err: err}
+	switch {
+	case err != nil:
 		errors.As(err, &t.rejected)
-		t.due = now.Add(min(firstRetry<<min(t.failures, 10), lastRetry))
-		t.failures++
-		return
+		result.failures, result.due = last.failures+1, now.Add(min(firstRetry<<min(last.failures, 10), lastRetry))
+	case j.poll > 0:
+		result.due = now.Add(j.poll)
 	}
-	t.content, t.confirmed = loaded, now
-	if restoring && t.err != nil {
-		return
-	}
-	t.failures, t.due = 0, time.Time{}
-	if j.poll > 0 {
-		t.due = now.Add(j.poll)
-	}
+	*last, t.running = result, nil
 }
 
 func publishedRef(c *v1.ClusterCatalog) string {
@@ -131,16 +121,12 @@ func publishedRef(c *v1.ClusterCatalog) string {
 	return ""
 }
 
-func isSettled(c *v1.ClusterCatalog) bool {
-	return c.Status.ObservedGeneration == c.Generation && meta.IsStatusConditionTrue(c.Status.Conditions, v1.TypeReady)
-}
-
 func (t *tracker) source(c *v1.ClusterCatalog) catalog.Source {
 	source := catalog.Source{Name: c.Name, Labels: labelsOf(c), Priority: c.Spec.Priority}
 	if t.content != nil {
 		source.Index = t.content.index
 	} else {
-		source.Err = t.err
+		source.Err = t.lastCheck.err
 	}
 	return source
 }

@@ -25,14 +25,18 @@ func TestPolling(t *testing.T) {
 	after := func(replica *tracker, leader bool, wait time.Duration, want, digest string, err error) {
 		t.Helper()
 		now = now.Add(wait)
-		replica.job = replica.next(c, leader, now)
+		j := replica.next(c, leader, now)
 		if want == "" {
-			require.Nil(t, replica.job)
+			require.Nil(t, j)
 			return
 		}
-		require.NotNil(t, replica.job)
-		require.Equal(t, want, replica.job.ref)
-		replica.finish(&content{ref: digest, index: &catalog.Index{}}, err, now)
+		require.NotNil(t, j)
+		require.Equal(t, want, j.ref)
+		var loaded *content
+		if digest != "" {
+			loaded = &content{ref: digest, index: &catalog.Index{}, copied: err != nil}
+		}
+		replica.finish(j, loaded, err, now)
 		if leader {
 			c.Status = replica.status(c, "")
 		}
@@ -55,4 +59,11 @@ func TestPolling(t *testing.T) {
 	after(second, true, 0, tag, "two", nil)
 	after(second, true, 5*time.Minute, tag, "three", nil)
 	assert.Equal(t, "three", publishedRef(c))
+
+	// A replica that had to copy the content from another pulls it once it can.
+	third := &tracker{}
+	after(third, false, 0, "three", "three", errors.New("down"))
+	after(third, false, 0, "", "", nil)
+	after(third, false, firstRetry, "three", "three", nil)
+	after(third, false, time.Hour, "", "", nil)
 }
