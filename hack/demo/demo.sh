@@ -5,11 +5,21 @@ cd "$(dirname "$0")/../.."
 
 dir=$(mktemp -d)
 mkfifo "$dir/ready"
-echo "Starting a Kubernetes control plane, a registry and the olmx controller. No container runs: pods are only marked ready."
-bin/sandbox --dir "$dir" >"$dir/ready" 2>"$dir/sandbox.log" &
-sandbox=$!
-trap 'kill $sandbox 2>/dev/null; wait $sandbox || true; rm -rf "$dir"' EXIT
-read -r <"$dir/ready" || { cat "$dir/sandbox.log" >&2; exit 1; }
+sandbox=
+trap 'kill $sandbox 2>/dev/null && wait $sandbox || true; rm -rf "$dir"' EXIT
+start() {
+	bin/sandbox --dir "$dir" "$@" >"$dir/ready" 2>"$dir/sandbox.log" &
+	sandbox=$!
+	read -r <"$dir/ready" || { cat "$dir/sandbox.log" >&2; return 1; }
+}
+
+echo "Starting Kubernetes with a real node, a registry, and olmx in its own pods. The first start fetches their programs."
+real=true
+if ! start --node; then
+	real=false
+	echo "Using simulated nodes instead. No container runs: pods are only marked ready."
+	start
+fi
 
 export KUBECONFIG=$dir/kubeconfig KUBECACHEDIR=$dir/kubectl-cache PATH=$PWD/bin:$dir:$PATH
 registry=$(<"$dir/registry")
@@ -30,7 +40,7 @@ apply() {
 }
 change() { run kubectl patch clusterextension hello --type merge -p "{\"spec\": $1}"; }
 # kubectl heeds a condition only when it is about the latest generation.
-await() { kubectl wait "$1" --for condition=Ready --timeout 1m >/dev/null; }
+await() { kubectl wait "$1" --for condition=Ready --timeout 2m >/dev/null; }
 show() {
 	await clusterextension/hello
 	run kubectl get clusterextension hello
@@ -39,10 +49,23 @@ show() {
 		"custom-columns=DEPLOYMENT:.metadata.name,READY:.status.readyReplicas,IMAGE:$container.image,MEMORY:$container.resources.limits.memory"
 }
 
-step "Publish the sample bundles and their catalog"
-run olmx catalog build catalogs/bundles --repository "$registry/operators" --out "$dir/catalog" --push
-run olmx catalog push "$dir/catalog" "$registry/catalog:latest"
-apply <<YAML
+# answers waits until the operator's container has written this on the Greeting.
+answers() {
+	$real || return 0
+	local annotation='.metadata.annotations.example\.com/'
+	kubectl wait -n hello greeting/world --for "jsonpath={${annotation}answer}=$1" --timeout 2m >/dev/null
+	kubectl wait -n hello greeting/world --for "jsonpath={${annotation}operator-version}=$2" --timeout 2m >/dev/null
+	kubectl get greetings -n hello -o "custom-columns=GREETING:.metadata.name,ANSWER:${annotation}answer,BY:${annotation}operator-version"
+}
+
+if $real; then
+	step "olmx runs in its own pods, and has loaded the sample catalog"
+	run kubectl get pods -n olmx-system
+else
+	step "Publish the sample bundles and their catalog"
+	run olmx catalog build catalogs/bundles --repository "$registry/operators" --out "$dir/catalog" --push
+	run olmx catalog push "$dir/catalog" "$registry/catalog:latest"
+	apply <<YAML
 apiVersion: olm.operatorframework.io/v1
 kind: ClusterCatalog
 metadata:
@@ -50,7 +73,8 @@ metadata:
 spec:
   source: {type: Image, image: {ref: "$registry/catalog:latest"}}
 YAML
-await clustercatalog/samples
+	await clustercatalog/samples
+fi
 run olmx versions hello-operator
 
 step "Install an operator, with a deploymentConfig"
@@ -72,9 +96,23 @@ spec:
 YAML
 show
 
+if $real; then
+	step "The operator answers a Greeting"
+	apply <<YAML
+apiVersion: hello.example.com/v1
+kind: Greeting
+metadata:
+  name: world
+  namespace: hello
+YAML
+	answers "Hello, world!" 1.0.0
+	kubectl logs -n hello deployment/hello-operator | grep -E 'settings|answered'
+fi
+
 step "Change the config"
-change '{"config": {"inline": {"deploymentConfig": {"resources": {"limits": {"memory": "512Mi"}}}}}}'
+change '{"config": {"inline": {"deploymentConfig": {"resources": {"limits": {"memory": "512Mi"}}, "env": [{"name": "GREETING", "value": "Ahoy, {{ .Name }}!"}]}}}}'
 show
+answers "Ahoy, world!" 1.0.0
 
 step "A wrong config is refused, and the operator is left as it is"
 if change '{"config": {"inline": {"deploymentConfig": {"nodeSelecter": {"zone": "a"}, "resources": {"limits": {"memory": "1GB"}}}}}}' 2>&1; then
@@ -87,7 +125,8 @@ show
 
 step "Upgrade to 2.0.0: olmx goes by way of 1.1.0, and the config stays"
 change '{"source": {"catalog": {"version": "2.0.0"}}}'
-kubectl wait clusterextension/hello --for 'jsonpath={.status.install.bundle.version}=2.0.0' --timeout 1m >/dev/null
+kubectl wait clusterextension/hello --for 'jsonpath={.status.install.bundle.version}=2.0.0' --timeout 2m >/dev/null
 show
+answers "Ahoy, world!" 2.0.0
 
-step "Done. To try more, start a sandbox of your own with bin/sandbox."
+step "Done. To try more, start a sandbox of your own with bin/sandbox$($real && echo " --node")."
