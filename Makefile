@@ -9,7 +9,7 @@ SOAKTIME       ?= 5m
 BENCH          ?= .
 ARCH           ?= amd64,arm64
 
-.PHONY: help build demo test lint corpus bench soak race fuzz generate update-schema verify image clean
+.PHONY: help build demo test test-cluster lint corpus bench soak race fuzz generate update-schema verify image clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,6 +22,11 @@ demo: build ## Install, configure and upgrade a sample operator on the sandbox.
 
 test: ## Run every test, end-to-end ones included.
 	go test -count=1 -timeout 15m ./...
+
+# A KUBECONFIG from the environment may name a cluster that matters, so only one on the command line counts.
+test-cluster: ## Run the real-node tests on a throwaway cluster: KUBECONFIG=FILE REGISTRY=HOST [INSTALL_FLAGS=...].
+	@[ '$(origin KUBECONFIG)' = 'command line' -a -n '$(KUBECONFIG)' -a -n '$(REGISTRY)' ] || { echo 'usage: make test-cluster KUBECONFIG=FILE REGISTRY=HOST' >&2; exit 2; }
+	go test -count=1 -timeout 30m ./test/node -v -cluster '$(abspath $(KUBECONFIG))' -registry '$(REGISTRY)' -install-flags '$(INSTALL_FLAGS)'
 
 lint: $(GOLANGCI_LINT) ## Run go vet and the linters.
 	go vet ./...

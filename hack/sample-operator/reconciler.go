@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
@@ -88,7 +89,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	if resource.GetDeletionTimestamp() != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(r.finalize(ctx, resource))
 	}
-	return ctrl.Result{}, r.answer(ctx, resource)
+	if err := r.answer(ctx, resource); err != nil {
+		return ctrl.Result{}, err
+	}
+	// There is no leader, so during a rollout an old pod may write last.
+	return ctrl.Result{RequeueAfter: 2 * time.Second}, nil
 }
 
 func (r *reconciler) answer(ctx context.Context, resource *unstructured.Unstructured) error {

@@ -60,7 +60,8 @@ func writeJSON(w http.ResponseWriter, value any) {
 	_ = json.NewEncoder(w).Encode(value) // It fails only when the caller has gone.
 }
 
-// probe is a client inside the cluster. It counts from its first success, when the Service has been set up.
+// probe is a client inside the cluster. It counts from its first success, when the Service has been set up,
+// and keeps the first failures.
 func probe(ctx context.Context, url string) error {
 	var (
 		mu    sync.Mutex
@@ -76,7 +77,7 @@ func probe(ctx context.Context, url string) error {
 			mu.Lock()
 			if err == nil {
 				tally.Successes++
-			} else if tally.Successes > 0 {
+			} else if tally.Successes > 0 && len(tally.Failures) < 20 {
 				tally.Failures = append(tally.Failures, time.Now().Format(time.StampMilli)+" "+err.Error())
 			}
 			mu.Unlock()
