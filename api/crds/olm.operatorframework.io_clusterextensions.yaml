@@ -102,6 +102,14 @@ spec:
                 description: install tunes the checks that run before anything is
                   written.
                 properties:
+                  dependencies:
+                    description: |-
+                      dependencies is Wait, the default, to name what the bundle requires and wait for it, or Install, to create a
+                      ClusterExtension for each package or API that is missing.
+                    enum:
+                    - Wait
+                    - Install
+                    type: string
                   preflight:
                     description: preflight tunes the checks that run before anything
                       is written.
@@ -284,6 +292,53 @@ spec:
                 - message: image is required when sourceType is Image, and forbidden
                     otherwise
                   rule: has(self.image) == (self.sourceType == 'Image')
+              upgrade:
+                description: upgrade says when a newer bundle may follow the installed
+                  one. Unset, it means at once.
+                properties:
+                  approval:
+                    description: |-
+                      approval is Automatic, the default; OnNewPermissions, to hold an upgrade that brings new rights or webhooks;
+                      or Manual, to hold every upgrade. "olmx approve" lets a held one through.
+                    enum:
+                    - Automatic
+                    - OnNewPermissions
+                    - Manual
+                    type: string
+                  onFailure:
+                    description: |-
+                      onFailure is Stay, the default, or Rollback, to return to the last healthy revision at the progress deadline.
+                      The failed bundle is not tried again until the spec or the catalog changes.
+                    enum:
+                    - Stay
+                    - Rollback
+                    type: string
+                  window:
+                    description: window limits when a step of an upgrade may start.
+                      Unset, it means at any time.
+                    properties:
+                      duration:
+                        description: duration says how long it stays open, such as
+                          4h or 90m.
+                        maxLength: 16
+                        pattern: ^([0-9]{1,5}(h|m|s))+$
+                        type: string
+                      schedule:
+                        description: schedule says when the window opens, in cron's
+                          five fields, such as "0 2 * * SAT".
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      timeZone:
+                        description: timeZone is the schedule's, such as Europe/Paris.
+                          Unset, it means UTC.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - duration
+                    - schedule
+                    type: object
+                type: object
             required:
             - namespace
             - source
@@ -369,6 +424,55 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              history:
+                description: history lists the revisions in the ledger, newest first.
+                items:
+                  description: RevisionSummary is one line of "olmx history".
+                  properties:
+                    bundle:
+                      description: bundle is what it runs.
+                      properties:
+                        name:
+                          description: name is the bundle's name, such as argocd-operator.v0.18.0.
+                          type: string
+                        release:
+                          description: release tells apart several builds of one version.
+                          type: string
+                        version:
+                          description: version is the bundle's semantic version.
+                          type: string
+                      required:
+                      - name
+                      - version
+                      type: object
+                    cause:
+                      description: cause says what led to it.
+                      type: string
+                    created:
+                      description: created is when it was recorded.
+                      format: date-time
+                      type: string
+                    image:
+                      description: image is the bundle's image, by digest.
+                      type: string
+                    manager:
+                      description: manager is the field manager that asked for it,
+                        if one did.
+                      type: string
+                    revision:
+                      description: revision is its number.
+                      format: int64
+                      type: integer
+                    state:
+                      description: state is pending, deployed, superseded or failed.
+                      type: string
+                  required:
+                  - bundle
+                  - revision
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               install:
                 description: install is the last revision that was healthy.
                 properties:
@@ -388,6 +492,12 @@ spec:
                     - name
                     - version
                     type: object
+                  image:
+                    description: image is the bundle's image, by digest.
+                    type: string
+                  package:
+                    description: package is the bundle's package.
+                    type: string
                   revision:
                     description: revision is its number in "olmx history".
                     format: int64
@@ -395,11 +505,71 @@ spec:
                 required:
                 - bundle
                 type: object
+              latestVersion:
+                description: latestVersion is the highest version that the catalogs
+                  have of the package, in the extension's channels.
+                type: string
               observedGeneration:
                 description: observedGeneration is the generation that this status
                   describes, or -1 before the controller has seen one.
                 format: int64
                 type: integer
+              pendingUpgrade:
+                description: pendingUpgrade is an upgrade that spec.upgrade, or a
+                  dependent, holds back.
+                properties:
+                  message:
+                    description: message says what would let it through.
+                    type: string
+                  newPermissions:
+                    description: newPermissions are the rights and webhooks that the
+                      operator would gain. "olmx plan" shows all of them.
+                    items:
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  path:
+                    description: path lists the versions on the way, from the installed
+                      one to the last.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  reason:
+                    description: reason is ApprovalRequired, OutsideWindow, RequiredByDependents
+                      or RolledBack.
+                    type: string
+                  version:
+                    description: version is where the upgrade ends.
+                    type: string
+                required:
+                - reason
+                - version
+                type: object
+              requires:
+                description: requires lists what the installed bundle, and the one
+                  that should follow it, need of other extensions.
+                items:
+                  description: Requirement is a package or an API that a bundle needs.
+                  properties:
+                    api:
+                      description: api is the required API, as GROUP/VERSION/KIND.
+                      type: string
+                    next:
+                      description: next says that it is not the installed bundle that
+                        needs it, but the one that should follow.
+                      type: boolean
+                    package:
+                      description: package is the required package's name.
+                      type: string
+                    version:
+                      description: version is the range that the package's version
+                        must be in.
+                      type: string
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               upgradeAvailable:
                 description: upgradeAvailable is the next version that spec.source.catalog.version
                   holds back.

@@ -117,6 +117,14 @@ spec:
                       description: install tunes the checks that run before anything
                         is written.
                       properties:
+                        dependencies:
+                          description: |-
+                            dependencies is Wait, the default, to name what the bundle requires and wait for it, or Install, to create a
+                            ClusterExtension for each package or API that is missing.
+                          enum:
+                          - Wait
+                          - Install
+                          type: string
                         preflight:
                           description: preflight tunes the checks that run before
                             anything is written.
@@ -301,6 +309,53 @@ spec:
                       - message: image is required when sourceType is Image, and forbidden
                           otherwise
                         rule: has(self.image) == (self.sourceType == 'Image')
+                    upgrade:
+                      description: upgrade says when a newer bundle may follow the
+                        installed one. Unset, it means at once.
+                      properties:
+                        approval:
+                          description: |-
+                            approval is Automatic, the default; OnNewPermissions, to hold an upgrade that brings new rights or webhooks;
+                            or Manual, to hold every upgrade. "olmx approve" lets a held one through.
+                          enum:
+                          - Automatic
+                          - OnNewPermissions
+                          - Manual
+                          type: string
+                        onFailure:
+                          description: |-
+                            onFailure is Stay, the default, or Rollback, to return to the last healthy revision at the progress deadline.
+                            The failed bundle is not tried again until the spec or the catalog changes.
+                          enum:
+                          - Stay
+                          - Rollback
+                          type: string
+                        window:
+                          description: window limits when a step of an upgrade may
+                            start. Unset, it means at any time.
+                          properties:
+                            duration:
+                              description: duration says how long it stays open, such
+                                as 4h or 90m.
+                              maxLength: 16
+                              pattern: ^([0-9]{1,5}(h|m|s))+$
+                              type: string
+                            schedule:
+                              description: schedule says when the window opens, in
+                                cron's five fields, such as "0 2 * * SAT".
+                              maxLength: 128
+                              minLength: 1
+                              type: string
+                            timeZone:
+                              description: timeZone is the schedule's, such as Europe/Paris.
+                                Unset, it means UTC.
+                              maxLength: 64
+                              type: string
+                          required:
+                          - duration
+                          - schedule
+                          type: object
+                      type: object
                   required:
                   - namespace
                   - source

@@ -119,6 +119,10 @@ type ClusterExtensionSpec struct {
 	// +optional
 	Install *ClusterExtensionInstallConfig `json:"install,omitempty"`
 
+	// upgrade says when a newer bundle may follow the installed one. Unset, it means at once.
+	// +optional
+	Upgrade *UpgradePolicy `json:"upgrade,omitempty"`
+
 	// config changes how the operator runs. A refused config changes nothing.
 	// +optional
 	Config *ClusterExtensionConfig `json:"config,omitempty"`
@@ -242,6 +246,11 @@ type ClusterExtensionInstallConfig struct {
 	// preflight tunes the checks that run before anything is written.
 	// +optional
 	Preflight *PreflightConfig `json:"preflight,omitempty"`
+
+	// dependencies is Wait, the default, to name what the bundle requires and wait for it, or Install, to create a
+	// ClusterExtension for each package or API that is missing.
+	// +optional
+	Dependencies DependencyPolicy `json:"dependencies,omitempty"`
 }
 
 // PreflightConfig tunes the checks that run before anything is written.

@@ -29,6 +29,24 @@ type ClusterExtensionStatus struct {
 	// +optional
 	UpgradeAvailable string `json:"upgradeAvailable,omitempty"`
 
+	// latestVersion is the highest version that the catalogs have of the package, in the extension's channels.
+	// +optional
+	LatestVersion string `json:"latestVersion,omitempty"`
+
+	// pendingUpgrade is an upgrade that spec.upgrade, or a dependent, holds back.
+	// +optional
+	PendingUpgrade *PendingUpgrade `json:"pendingUpgrade,omitempty"`
+
+	// requires lists what the installed bundle, and the one that should follow it, need of other extensions.
+	// +optional
+	// +listType=atomic
+	Requires []Requirement `json:"requires,omitempty"`
+
+	// history lists the revisions in the ledger, newest first.
+	// +optional
+	// +listType=atomic
+	History []RevisionSummary `json:"history,omitempty"`
+
 	// warnings are things worth knowing that did not stop the install.
 	// +optional
 	// +listType=atomic
@@ -45,6 +63,64 @@ type ClusterExtensionInstallStatus struct {
 	// revision is its number in "olmx history".
 	// +optional
 	Revision int64 `json:"revision,omitempty"`
+
+	// package is the bundle's package.
+	// +optional
+	Package string `json:"package,omitempty"`
+
+	// image is the bundle's image, by digest.
+	// +optional
+	Image string `json:"image,omitempty"`
+}
+
+// Requirement is a package or an API that a bundle needs.
+type Requirement struct {
+	// package is the required package's name.
+	// +optional
+	Package string `json:"package,omitempty"`
+
+	// version is the range that the package's version must be in.
+	// +optional
+	Version string `json:"version,omitempty"`
+
+	// api is the required API, as GROUP/VERSION/KIND.
+	// +optional
+	API string `json:"api,omitempty"`
+
+	// next says that it is not the installed bundle that needs it, but the one that should follow.
+	// +optional
+	Next bool `json:"next,omitempty"`
+}
+
+// RevisionSummary is one line of "olmx history".
+type RevisionSummary struct {
+	// revision is its number.
+	// +required
+	Revision int64 `json:"revision"`
+
+	// state is pending, deployed, superseded or failed.
+	// +required
+	State string `json:"state"`
+
+	// bundle is what it runs.
+	// +required
+	Bundle BundleMetadata `json:"bundle"`
+
+	// image is the bundle's image, by digest.
+	// +optional
+	Image string `json:"image,omitempty"`
+
+	// created is when it was recorded.
+	// +optional
+	Created metav1.Time `json:"created,omitzero"`
+
+	// cause says what led to it.
+	// +optional
+	Cause string `json:"cause,omitempty"`
+
+	// manager is the field manager that asked for it, if one did.
+	// +optional
+	Manager string `json:"manager,omitempty"`
 }
 
 // BundleMetadata identifies a bundle.

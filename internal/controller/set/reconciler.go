@@ -2,6 +2,7 @@
 package set
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -92,6 +93,8 @@ type plan struct {
 	modules []module
 	// removed are the set's own extensions that its profile no longer runs.
 	removed []*v1.ClusterExtension
+	// newPolicy are those of them that must first get another deletionPolicy.
+	newPolicy []*v1.ClusterExtension
 }
 
 // module is one that the profile runs. live is nil while there is no extension of its name.
@@ -114,6 +117,12 @@ func makePlan(set *v1alpha1.ClusterExtensionSet, existing []v1.ClusterExtension)
 		if at := slices.IndexFunc(p.modules, func(m module) bool { return m.desired.Name == live.Name }); at >= 0 {
 			p.modules[at].live, p.modules[at].foreign = live, !owns(set, live)
 		} else if owns(set, live) {
+			if module, listed := set.Spec.Modules[live.Name]; listed && live.Spec.DeletionPolicy != cmp.Or(module.DeletionPolicy, v1.DeletionPolicyKeepData) {
+				// The edit that disables a module may change its policy too, and the new one counts.
+				live = live.DeepCopy()
+				live.Spec.DeletionPolicy = module.DeletionPolicy
+				p.newPolicy = append(p.newPolicy, live)
+			}
 			p.removed = append(p.removed, live)
 		}
 	}
@@ -150,6 +159,11 @@ func (r *reconciler) apply(ctx context.Context, p *plan) error {
 	for _, m := range changed {
 		if err := write(ctx, r.client, m); err != nil {
 			return err
+		}
+	}
+	for _, ext := range p.newPolicy {
+		if err := r.client.Update(ctx, ext); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("set the deletionPolicy of ClusterExtension %s: %w", ext.Name, err)
 		}
 	}
 	for _, ext := range p.removed {

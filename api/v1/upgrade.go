@@ -1,0 +1,131 @@
+package v1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// AnnotationApproved lets upgrades through that spec.upgrade.approval holds. "olmx approve" sets it to the bundles
+// that it has shown. It may also be a bare version, which approves the steps up to that one.
+const AnnotationApproved = "olmx.dev/approved"
+
+// UpgradeApproval says which upgrades wait for a person.
+// +kubebuilder:validation:Enum=Automatic;OnNewPermissions;Manual
+type UpgradeApproval string
+
+// Approval modes. The empty one means Automatic.
+const (
+	UpgradeApprovalAutomatic        UpgradeApproval = "Automatic"
+	UpgradeApprovalOnNewPermissions UpgradeApproval = "OnNewPermissions"
+	UpgradeApprovalManual           UpgradeApproval = "Manual"
+)
+
+// UpgradeFailurePolicy says what follows an upgrade that does not get healthy.
+// +kubebuilder:validation:Enum=Stay;Rollback
+type UpgradeFailurePolicy string
+
+// Failure policies. The empty one means Stay.
+const (
+	UpgradeFailureStay     UpgradeFailurePolicy = "Stay"
+	UpgradeFailureRollback UpgradeFailurePolicy = "Rollback"
+)
+
+// UpgradePolicy says when a newer bundle may follow the installed one. It never holds back a first install, a config
+// change, a repair or a rollback.
+type UpgradePolicy struct {
+	// approval is Automatic, the default; OnNewPermissions, to hold an upgrade that brings new rights or webhooks;
+	// or Manual, to hold every upgrade. "olmx approve" lets a held one through.
+	// +optional
+	Approval UpgradeApproval `json:"approval,omitempty"`
+
+	// window limits when a step of an upgrade may start. Unset, it means at any time.
+	// +optional
+	Window *UpgradeWindow `json:"window,omitempty"`
+
+	// onFailure is Stay, the default, or Rollback, to return to the last healthy revision at the progress deadline.
+	// The failed bundle is not tried again until the spec or the catalog changes.
+	// +optional
+	OnFailure UpgradeFailurePolicy `json:"onFailure,omitempty"`
+}
+
+// UpgradeWindow is a time that recurs.
+type UpgradeWindow struct {
+	// schedule says when the window opens, in cron's five fields, such as "0 2 * * SAT".
+	// +required
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=128
+	Schedule string `json:"schedule"`
+
+	// duration says how long it stays open, such as 4h or 90m.
+	// +required
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=16
+	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(h|m|s))+$`
+	Duration metav1.Duration `json:"duration"`
+
+	// timeZone is the schedule's, such as Europe/Paris. Unset, it means UTC.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	TimeZone string `json:"timeZone,omitempty"`
+}
+
+// The reasons of a PendingUpgrade.
+const (
+	PendingApprovalRequired = "ApprovalRequired"
+	PendingOutsideWindow    = "OutsideWindow"
+	PendingDependents       = "RequiredByDependents"
+	PendingRolledBack       = "RolledBack"
+)
+
+// MaxNewPermissions is the most entries that status.pendingUpgrade.newPermissions holds.
+const MaxNewPermissions = 32
+
+// PendingUpgrade is an upgrade that is held back.
+type PendingUpgrade struct {
+	// version is where the upgrade ends.
+	// +required
+	Version string `json:"version"`
+
+	// path lists the versions on the way, from the installed one to the last.
+	// +optional
+	// +listType=atomic
+	Path []string `json:"path,omitempty"`
+
+	// reason is ApprovalRequired, OutsideWindow, RequiredByDependents or RolledBack.
+	// +required
+	Reason string `json:"reason"`
+
+	// message says what would let it through.
+	// +optional
+	Message string `json:"message,omitempty"`
+
+	// newPermissions are the rights and webhooks that the operator would gain. "olmx plan" shows all of them.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	NewPermissions []string `json:"newPermissions,omitempty"`
+}
+
+// DependencyPolicy says what happens when a bundle requires what the cluster lacks.
+// +kubebuilder:validation:Enum=Wait;Install
+type DependencyPolicy string
+
+// Dependency policies. The empty one means Wait.
+const (
+	DependenciesWait    DependencyPolicy = "Wait"
+	DependenciesInstall DependencyPolicy = "Install"
+)
+
+// DependencyLabel is "true" on a ClusterExtension that olmx has made for another, and removes with its last dependent.
+// Remove the label to make the extension your own.
+const DependencyLabel = "olmx.dev/dependency"
+
+// UpgradePolicy returns spec.upgrade, which is empty by default.
+func (s *ClusterExtensionSpec) UpgradePolicy() UpgradePolicy {
+	if s.Upgrade == nil {
+		return UpgradePolicy{}
+	}
+	return *s.Upgrade
+}
+
+// InstallsDependencies reports whether olmx installs what the bundle requires.
+func (s *ClusterExtensionSpec) InstallsDependencies() bool {
+	return s.Install != nil && s.Install.Dependencies == DependenciesInstall
+}
