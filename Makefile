@@ -8,8 +8,9 @@ FUZZTIME       ?= 30s
 SOAKTIME       ?= 5m
 BENCH          ?= .
 ARCH           ?= amd64,arm64
+OLDEST         := 1.29.4
 
-.PHONY: help build demo test test-cluster lint corpus bench soak race fuzz generate update-schema verify image clean
+.PHONY: help build demo test test-oldest test-cluster lint corpus bench soak race fuzz generate update-schema verify image clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,6 +23,9 @@ demo: build ## Install, configure and upgrade a sample operator on the sandbox.
 
 test: ## Run every test, end-to-end ones included.
 	go test -count=1 -timeout 15m ./...
+
+test-oldest: ## Run the install, endpoint and end-to-end tests on the oldest supported Kubernetes.
+	KUBEBUILDER_ASSETS= OLMX_KUBERNETES=$(OLDEST) go test -count=1 -timeout 15m ./api/... ./internal/install ./internal/controller/... ./test/e2e ./test/uninstall
 
 # A KUBECONFIG from the environment may name a cluster that matters, so only one on the command line counts.
 test-cluster: ## Run the real-node tests on a throwaway cluster: KUBECONFIG=FILE REGISTRY=HOST [INSTALL_FLAGS=...].

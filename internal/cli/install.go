@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"olmx.dev/olmx/internal/content/image"
@@ -64,6 +65,9 @@ The flags are the whole of the installation: give them all again to upgrade.`,
 	cmd.Flags().StringSliceVar(&opts.ImagePullSecrets, "image-pull-secret", nil, "a `Secret` for pulling the controller's image; repeatable")
 	cmd.Flags().StringArrayVar(&opts.Args, "controller-arg", nil, "a further `flag` for the controller, such as --log-level=debug; repeatable")
 	env := cmd.Flags().StringArray("env", nil, "`NAME=VALUE` for the controller's environment; repeatable")
+	memory := resource.QuantityValue{Quantity: install.DefaultMemoryLimit}
+	cmd.Flags().Var(&memory, "memory-limit", "the memory limit of each pod; GOMEMLIMIT is 90% of it")
+	cmd.Flags().BoolVar(&opts.NetworkPolicy, "network-policy", false, "add a NetworkPolicy that admits only the Service's ports, and all egress")
 	addRouteFlags(cmd)
 	certProvider := choiceFlag(cmd, "cert-provider", "", "who issues the certificates of operators' webhooks", "olmx", "cert-manager")
 	export := cmd.Flags().Bool("export", false, "print the manifests, and touch no cluster")
@@ -72,6 +76,7 @@ The flags are the whole of the installation: give them all again to upgrade.`,
 	wait := cmd.Flags().Bool("wait", true, "wait until the controller is ready")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		opts.MemoryLimit = memory.Quantity
 		if err := completeInstallOptions(cmd, opts, *env, *certProvider); err != nil {
 			return err
 		}
@@ -113,6 +118,9 @@ func completeInstallOptions(cmd *cobra.Command, opts *install.Options, env []str
 	}
 	if opts.Replicas < 1 {
 		return usagef("--replicas must be at least 1")
+	}
+	if opts.MemoryLimit.Cmp(install.MemoryRequest) < 0 {
+		return usagef("--memory-limit must be at least %s, which the pod requests", &install.MemoryRequest)
 	}
 	for _, text := range env {
 		name, value, ok := strings.Cut(text, "=")

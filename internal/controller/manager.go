@@ -4,12 +4,13 @@ package controller
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
-	"time"
 
+	"github.com/go-logr/logr"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -18,15 +19,16 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
+	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/controller/admission"
 	"olmx.dev/olmx/internal/controller/catalogs"
 	"olmx.dev/olmx/internal/controller/extension"
+	"olmx.dev/olmx/internal/controller/serving"
 	"olmx.dev/olmx/internal/controller/set"
 	"olmx.dev/olmx/internal/install"
 	"olmx.dev/olmx/internal/render"
@@ -44,6 +46,15 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	if err != nil {
 		return err
 	}
+	client, err := kube.New(config)
+	if err != nil {
+		return err
+	}
+	certificate := serving.NewCertificate(client, opts.Namespace)
+	tlsConfig, err := certificate.TLSConfig(opts.TLSMinVersion, opts.TLSCipherSuites)
+	if err != nil {
+		return err
+	}
 	secrets := newPullSecrets(clientset, opts.Namespace)
 	if err := os.MkdirAll(opts.CacheDir, 0o700); err != nil {
 		return fmt.Errorf("--cache-dir: %w", err)
@@ -57,7 +68,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		return err
 	}
 	defer release()
-	mgr, err := newManager(config, opts, identity)
+	mgr, err := newManager(config, opts, tlsConfig, identity)
 	if err != nil {
 		return err
 	}
@@ -71,15 +82,24 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		return err
 	}
 	certProvider := render.CertProvider(opts.CertProvider)
+	// One TLS port serves both: the Service leads its 443 there too.
+	secure := http.NewServeMux()
+	secure.Handle("/", catalogReconciler.Handler())
+	admission.Register(secure, admission.Options{Client: client, Scheme: mgr.GetScheme(), Namespace: opts.Namespace, Catalogs: store, CertProvider: certProvider})
+	serve := func(name, address string, config *tls.Config, handler http.Handler) error {
+		server, err := serving.NewServer(name, address, config, handler)
+		if err != nil {
+			return err
+		}
+		return mgr.Add(server)
+	}
 	err = errors.Join(
-		mgr.Add(&manager.Server{
-			Name:            "catalogs",
-			Server:          &http.Server{Addr: opts.CatalogAddress, Handler: catalogReconciler.Handler(), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute},
-			ShutdownTimeout: new(2 * time.Second),
-		}),
+		mgr.Add(certificate),
+		mgr.AddReadyzCheck("admission", certificate.Ready),
+		serve("webhook", opts.WebhookAddress, tlsConfig, secure),
+		serve("catalog", opts.CatalogAddress, nil, catalogReconciler.Handler()),
 		extension.Setup(mgr, extension.Options{Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: certProvider}),
 		set.Setup(mgr),
-		admission.Setup(mgr, admission.Options{Address: opts.WebhookAddress, Namespace: opts.Namespace, Catalogs: store, CertProvider: certProvider}),
 	)
 	if err != nil {
 		return err
@@ -101,7 +121,7 @@ func peers(mgr ctrl.Manager, namespace string) *catalogs.Peers {
 	return &catalogs.Peers{Client: mgr.GetHTTPClient(), URL: url}
 }
 
-func newManager(config *rest.Config, opts Options, identity string) (ctrl.Manager, error) {
+func newManager(config *rest.Config, opts Options, tlsConfig *tls.Config, identity string) (ctrl.Manager, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, v1.AddToScheme, v1alpha1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
@@ -114,7 +134,7 @@ func newManager(config *rest.Config, opts Options, identity string) (ctrl.Manage
 	mgr, err := ctrl.NewManager(config, ctrl.Options{
 		Scheme:                 scheme,
 		Cache:                  cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
-		Metrics:                metricsserver.Options{BindAddress: opts.MetricsAddress},
+		Metrics:                metricsOptions(opts, tlsConfig),
 		HealthProbeBindAddress: opts.HealthAddress,
 		PprofBindAddress:       opts.ProfileAddress,
 
@@ -136,4 +156,26 @@ func newManager(config *rest.Config, opts Options, identity string) (ctrl.Manage
 		return nil
 	}
 	return mgr, errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("caches", synced))
+}
+
+func metricsOptions(opts Options, tlsConfig *tls.Config) metricsserver.Options {
+	if !opts.MetricsSecure {
+		return metricsserver.Options{BindAddress: opts.MetricsAddress}
+	}
+	return metricsserver.Options{
+		BindAddress: opts.MetricsAddress, SecureServing: true,
+		FilterProvider: func(config *rest.Config, client *http.Client) (metricsserver.Filter, error) {
+			// Any pod can ask for a review, so these alone have a rate limit.
+			limited := rest.CopyConfig(config)
+			limited.QPS, limited.Burst = 20, 40
+			clientset, err := kubernetes.NewForConfigAndClient(limited, client)
+			return func(_ logr.Logger, handler http.Handler) (http.Handler, error) {
+				return serving.Authorized(clientset, handler), nil
+			}, err
+		},
+		TLSOpts: []func(*tls.Config){func(c *tls.Config) {
+			c.MinVersion, c.CipherSuites, c.GetCertificate = tlsConfig.MinVersion, tlsConfig.CipherSuites, tlsConfig.GetCertificate
+			c.NextProtos = nil // HTTP/2 would refuse some of the suites.
+		}},
+	}
 }

@@ -24,6 +24,10 @@ type Options struct {
 
 	MetricsAddress, HealthAddress, CatalogAddress, WebhookAddress string
 	CatalogBaseURL, ProfileAddress                                string
+
+	MetricsSecure   bool
+	TLSMinVersion   string
+	TLSCipherSuites []string
 }
 
 // AddFlags binds the options to flags.
@@ -39,8 +43,11 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&o.PrivateRedirects, "allow-private-redirect", nil, "a registry host that may redirect downloads to a private address; repeatable")
 	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", port(install.MetricsPort), "where to serve /metrics; 0 for nowhere")
 	flags.StringVar(&o.HealthAddress, "health-probe-bind-address", port(install.HealthPort), "where to serve /healthz and /readyz; 0 for nowhere")
-	flags.StringVar(&o.CatalogAddress, "catalog-bind-address", port(install.CatalogPort), "where to serve catalogs")
-	flags.StringVar(&o.WebhookAddress, "webhook-bind-address", port(install.WebhookPort), "where to serve admission")
+	flags.StringVar(&o.CatalogAddress, "catalog-bind-address", port(install.CatalogPort), "where to serve catalogs by plain HTTP")
+	flags.StringVar(&o.WebhookAddress, "webhook-bind-address", port(install.WebhookPort), "where to serve admission and catalogs by TLS")
+	flags.BoolVar(&o.MetricsSecure, "metrics-secure", false, "serve /metrics by TLS, and only to those whom RBAC lets get it")
+	flags.StringVar(&o.TLSMinVersion, "tls-min-version", "VersionTLS12", "the oldest TLS that is served: VersionTLS12 or VersionTLS13")
+	flags.StringSliceVar(&o.TLSCipherSuites, "tls-cipher-suites", nil, "the cipher suites of TLS 1.2, by their IANA names (default: Go's)")
 	flags.StringVar(&o.ProfileAddress, "pprof-bind-address", "0", "where to serve Go's profiles, to anyone who can connect; 0 for nowhere")
 	flags.StringVar(&o.CatalogBaseURL, "catalog-base-url", "", "where clients reach the catalogs (default: olmx's Service)")
 }

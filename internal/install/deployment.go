@@ -2,6 +2,8 @@ package install
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +16,29 @@ const (
 	cacheDir      = "/var/cache/olmx"
 	registryCADir = "/etc/olmx/registry-ca"
 )
+
+// The controller's memory. It needs far less than the limit, but parsing a file takes ten times its size.
+var (
+	MemoryRequest      = resource.MustParse("128Mi")
+	DefaultMemoryLimit = resource.MustParse("2Gi")
+)
+
+func (o Options) memoryLimit() resource.Quantity {
+	if o.MemoryLimit.IsZero() {
+		return DefaultMemoryLimit
+	}
+	return o.MemoryLimit
+}
+
+// environment has the collector work harder before the kernel would kill the pod, unless the options say when.
+func environment(opts Options) []corev1.EnvVar {
+	const name = "GOMEMLIMIT"
+	if slices.ContainsFunc(opts.Env, func(v corev1.EnvVar) bool { return v.Name == name }) {
+		return opts.Env
+	}
+	limit := opts.memoryLimit()
+	return append(slices.Clone(opts.Env), corev1.EnvVar{Name: name, Value: fmt.Sprintf("%dMiB", limit.Value()>>20*9/10)})
+}
 
 // ControllerArgs returns the arguments that the Deployment gives the controller.
 func ControllerArgs(opts Options) []string {
@@ -80,7 +105,7 @@ func container(opts Options) corev1.Container {
 		Name:  "controller",
 		Image: opts.Image,
 		Args:  ControllerArgs(opts),
-		Env:   opts.Env,
+		Env:   environment(opts),
 		Ports: []corev1.ContainerPort{
 			port("webhook", WebhookPort), port("catalogs", CatalogPort), port("metrics", MetricsPort), port("health", HealthPort),
 		},
@@ -88,11 +113,10 @@ func container(opts Options) corev1.Container {
 		ReadinessProbe: probe("/readyz", 2),
 		// A pod gets connections until every node's proxy has seen that it is stopping.
 		Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}},
-		// No limits: memory follows the size of the bundles, and a kill in the middle of a rollout helps no one.
-		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
-			corev1.ResourceCPU:    resource.MustParse("50m"),
-			corev1.ResourceMemory: resource.MustParse("128Mi"),
-		}},
+		Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: MemoryRequest},
+			Limits:   corev1.ResourceList{corev1.ResourceMemory: opts.memoryLimit()},
+		},
 		SecurityContext: &corev1.SecurityContext{
 			AllowPrivilegeEscalation: new(false),
 			ReadOnlyRootFilesystem:   new(true),

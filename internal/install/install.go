@@ -55,7 +55,18 @@ func (in *Installer) Install(ctx context.Context, force bool) error {
 			}
 		}
 	}
-	return Apply(ctx, in.Client, objects)
+	if err := Apply(ctx, in.Client, objects); err != nil || in.Options.NetworkPolicy {
+		return err
+	}
+	// The options are the whole of the installation, so the policy of an earlier one goes.
+	policy, err := manifest.From(networkPolicy(in.Options.namespace()))
+	if err != nil {
+		return err
+	}
+	if err := in.Client.Delete(ctx, stub(policy.Ref)); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete %s: %w", policy.Ref, err)
+	}
+	return nil
 }
 
 func (in *Installer) checkOwnership(ctx context.Context, objects []manifest.Object) error {

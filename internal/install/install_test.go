@@ -3,6 +3,7 @@ package install_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -68,6 +70,35 @@ func TestLifecycleWithoutARunningController(t *testing.T) {
 		assert.EqualValues(t, 2, deployment.Status.UpdatedReplicas)
 	})
 
+	policy := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: install.DefaultNamespace, Name: "olmx-endpoints"}}
+	t.Run("has a network policy for the Service's ports, while it is asked for", func(t *testing.T) {
+		installer.Options.NetworkPolicy = true
+		require.NoError(t, installer.Install(ctx, false))
+		deployment := &appsv1.Deployment{ObjectMeta: controller}
+		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: install.DefaultNamespace, Name: install.ServiceName}}
+		require.NoError(t, errors.Join(get(policy), get(deployment), get(service)))
+		var admitted []int32
+		for _, port := range policy.Spec.Ingress[0].Ports {
+			admitted = append(admitted, port.Port.IntVal)
+		}
+		targets := map[int32]int32{}
+		for _, port := range service.Spec.Ports {
+			for _, target := range deployment.Spec.Template.Spec.Containers[0].Ports {
+				if target.Name == port.TargetPort.StrVal {
+					targets[port.Port] = target.ContainerPort
+				}
+			}
+		}
+		assert.Equal(t, map[int32]int32{80: 8082, 443: 9443, 8080: 8080, 9443: 9443}, targets)
+		assert.ElementsMatch(t, []int32{8080, 8082, 9443}, admitted)
+		assert.Equal(t, deployment.Spec.Template.Labels, policy.Spec.PodSelector.MatchLabels)
+		assert.Equal(t, []networkingv1.NetworkPolicyEgressRule{{}}, policy.Spec.Egress)
+
+		installer.Options.NetworkPolicy = false
+		require.NoError(t, installer.Install(ctx, false))
+		assert.True(t, apierrors.IsNotFound(get(policy)))
+	})
+
 	t.Run("leaves another installation alone, unless forced", func(t *testing.T) {
 		elsewhere := *installer
 		elsewhere.Options.Namespace = "elsewhere"
@@ -91,9 +122,12 @@ func TestLifecycleWithoutARunningController(t *testing.T) {
 	})
 
 	t.Run("uninstalls, and keeps the namespace", func(t *testing.T) {
+		withPolicy := *installer
+		withPolicy.Options.NetworkPolicy = true
+		require.NoError(t, withPolicy.Install(ctx, false))
 		createHeldExtension(t)
 		require.NoError(t, installer.Uninstall(ctx))
-		for _, gone := range []client.Object{crd(), &appsv1.Deployment{ObjectMeta: controller}, &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: controller.Name}}} {
+		for _, gone := range []client.Object{policy, crd(), &appsv1.Deployment{ObjectMeta: controller}, &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: controller.Name}}} {
 			assert.True(t, apierrors.IsNotFound(get(gone)), "%T", gone)
 		}
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: install.DefaultNamespace}}

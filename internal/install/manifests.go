@@ -7,8 +7,10 @@ import (
 	"io/fs"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/yaml"
@@ -27,6 +29,9 @@ const (
 	ServiceName = "olmx"
 	// RegistryCAName names an optional ConfigMap of CA certificates for registries.
 	RegistryCAName = "olmx-registry-ca"
+	// CAName names the ConfigMap in which the controller publishes the CAs of its own TLS, under the key CAKey.
+	CAName = "olmx-ca"
+	CAKey  = "ca.crt"
 )
 
 // The ports that the controller listens on by default.
@@ -56,6 +61,10 @@ type Options struct {
 	Env []corev1.EnvVar
 	// ImagePullSecrets name Secrets for pulling Image.
 	ImagePullSecrets []string
+	// MemoryLimit defaults to DefaultMemoryLimit.
+	MemoryLimit resource.Quantity
+	// NetworkPolicy adds a policy that admits only the ports that the Service has.
+	NetworkPolicy bool
 }
 
 func (o Options) namespace() string { return cmp.Or(o.Namespace, DefaultNamespace) }
@@ -69,9 +78,11 @@ func Manifests(opts Options) ([]manifest.Object, error) {
 		return nil, err
 	}
 	ns := opts.namespace()
-	for _, typed := range []any{
-		namespace(ns), serviceAccount(ns), clusterRole(), clusterRoleBinding(ns), service(ns), deployment(opts), budget(ns), admission(ns),
-	} {
+	own := []any{namespace(ns), serviceAccount(ns), clusterRole(), clusterRoleBinding(ns), service(ns), deployment(opts), budget(ns)}
+	if opts.NetworkPolicy {
+		own = append(own, networkPolicy(ns))
+	}
+	for _, typed := range append(own, admission(ns)) {
 		obj, err := manifest.From(typed)
 		if err != nil {
 			return nil, err
@@ -141,15 +152,37 @@ func clusterRoleBinding(ns string) *rbacv1.ClusterRoleBinding {
 }
 
 func service(ns string) *corev1.Service {
-	port := func(name string, number int32) corev1.ServicePort {
-		return corev1.ServicePort{Name: name, Protocol: corev1.ProtocolTCP, Port: number, TargetPort: intstr.FromString(name)}
+	port := func(name string, number int32, target string) corev1.ServicePort {
+		return corev1.ServicePort{Name: name, Protocol: corev1.ProtocolTCP, Port: number, TargetPort: intstr.FromString(target)}
 	}
 	return &corev1.Service{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
 		ObjectMeta: metav1.ObjectMeta{Name: ServiceName, Namespace: ns},
 		Spec: corev1.ServiceSpec{
 			Selector: podLabels(),
-			Ports:    []corev1.ServicePort{port("webhook", WebhookPort), port("catalogs", 80), port("metrics", MetricsPort)},
+			Ports: []corev1.ServicePort{
+				port("webhook", WebhookPort, "webhook"), port("catalogs", 80, "catalogs"), port("metrics", MetricsPort, "metrics"),
+				port("https", 443, "webhook"),
+			},
+		},
+	}
+}
+
+// networkPolicy names no peers: no selector matches the API server, which calls admission and proxies the catalogs,
+// and a registry can be anywhere. A node always reaches its pods' probes.
+func networkPolicy(ns string) *networkingv1.NetworkPolicy {
+	var ports []networkingv1.NetworkPolicyPort
+	for _, number := range []int32{WebhookPort, CatalogPort, MetricsPort} {
+		ports = append(ports, networkingv1.NetworkPolicyPort{Protocol: new(corev1.ProtocolTCP), Port: new(intstr.FromInt32(number))})
+	}
+	return &networkingv1.NetworkPolicy{
+		TypeMeta:   metav1.TypeMeta{APIVersion: networkingv1.SchemeGroupVersion.String(), Kind: "NetworkPolicy"},
+		ObjectMeta: metav1.ObjectMeta{Name: "olmx-endpoints", Namespace: ns},
+		Spec: networkingv1.NetworkPolicySpec{
+			PodSelector: metav1.LabelSelector{MatchLabels: podLabels()},
+			PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
+			Ingress:     []networkingv1.NetworkPolicyIngressRule{{Ports: ports}},
+			Egress:      []networkingv1.NetworkPolicyEgressRule{{}},
 		},
 	}
 }

@@ -35,7 +35,9 @@ var kindOfCRD = map[string]schema.GroupVersionKind{
 // Uninstall removes olmx, and leaves the operators running. The namespace stays, with the ledger and the keys.
 // It can be run again after any interruption.
 func (in *Installer) Uninstall(ctx context.Context) error {
-	objects, err := Manifests(in.Options)
+	everything := in.Options
+	everything.NetworkPolicy = true
+	objects, err := Manifests(everything)
 	if err != nil {
 		return err
 	}

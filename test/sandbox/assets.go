@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,10 +14,11 @@ import (
 	"github.com/rogpeppe/go-internal/lockedfile"
 )
 
-const (
-	kubernetesVersion = "1.34.3"
-	envtestVersions   = "1.34.x"
-	setupEnvtest      = "sigs.k8s.io/controller-runtime/tools/setup-envtest@release-0.22"
+const setupEnvtest = "sigs.k8s.io/controller-runtime/tools/setup-envtest@release-0.22"
+
+var (
+	kubernetesVersion = cmp.Or(os.Getenv("OLMX_KUBERNETES"), "1.34.3")
+	envtestVersions   = strings.TrimRight(kubernetesVersion, "0123456789") + "x"
 )
 
 // findAssets returns the directory of the control plane's binaries, and installs them on first use.

@@ -53,6 +53,17 @@ type index struct {
 	// upToDate says whether an extension needs no list. For one that it lacks, preloaded says so.
 	upToDate           map[string]bool
 	preload, preloaded bool
+	// listings are the lists under way, by extension. No lock is held during one, so a slow one delays only its own.
+	listings map[string]*listing
+}
+
+// allExtensions is the key of the one list that preloads.
+const allExtensions = ""
+
+type listing struct {
+	done chan struct{}
+	// overtaken says that a Secret has changed meanwhile, which the answer may not show.
+	overtaken bool
 }
 
 // Preload makes the first read list every extension's Secrets: a list for each would take quadratic time.
@@ -63,9 +74,13 @@ func (l *Ledger) Preload() { l.index.preload = true }
 func (x *index) entries(ctx context.Context, extension string) ([]entry, error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if upToDate, known := x.upToDate[extension]; !upToDate && (known || !x.preloaded) {
-		if err := x.list(ctx, extension); err != nil {
-			return nil, err
+	for !x.knows(extension) {
+		scope := extension
+		if x.preload {
+			scope = allExtensions
+		}
+		if err := x.list(ctx, scope); err != nil {
+			return nil, fmt.Errorf("list the ledger: %w", err)
 		}
 	}
 	return slices.SortedFunc(maps.Values(x.extensions[extension]), func(a, b entry) int {
@@ -73,19 +88,42 @@ func (x *index) entries(ctx context.Context, extension string) ([]entry, error) 
 	}), nil
 }
 
-func (x *index) list(ctx context.Context, extension string) error {
+func (x *index) knows(extension string) bool {
+	upToDate, listed := x.upToDate[extension]
+	return upToDate || !listed && x.preloaded
+}
+
+// list makes a list, or waits for the one that is under way. It gives up the caller's lock for that time.
+func (x *index) list(ctx context.Context, scope string) error {
+	if other := x.listings[scope]; other != nil {
+		x.mu.Unlock()
+		defer x.mu.Lock()
+		select {
+		case <-other.done:
+		case <-ctx.Done():
+		}
+		return ctx.Err()
+	}
+	own := &listing{done: make(chan struct{})}
+	defer close(own.done)
 	selector := ExtensionLabel
-	if !x.preload {
-		selector += "=" + extension
+	if scope != allExtensions {
+		selector += "=" + scope
 	}
+	x.listings[scope] = own
+	x.mu.Unlock()
 	list, err := x.secrets.List(ctx, metav1.ListOptions{LabelSelector: selector})
-	if err != nil {
-		return fmt.Errorf("list the ledger: %w", err)
+	x.mu.Lock()
+	if delete(x.listings, scope); err != nil || own.overtaken {
+		return err
 	}
-	delete(x.extensions, extension)
-	x.preloaded, x.preload = x.preloaded || x.preload, false
-	if delete(x.upToDate, extension); !x.preloaded {
-		x.upToDate[extension] = true
+
+	if x.preload && scope == allExtensions {
+		x.preload, x.preloaded = false, true
+	}
+	delete(x.extensions, scope)
+	if delete(x.upToDate, scope); !x.preloaded {
+		x.upToDate[scope] = true
 	}
 	for _, secret := range list.Items {
 		x.putLocked(secret.Labels[ExtensionLabel], entryOf(secret.Name, secret.Labels))
@@ -93,9 +131,18 @@ func (x *index) list(ctx context.Context, extension string) error {
 	return nil
 }
 
+func (x *index) overtake(extension string) {
+	for _, scope := range []string{extension, allExtensions} {
+		if l := x.listings[scope]; l != nil {
+			l.overtaken = true
+		}
+	}
+}
+
 func (x *index) put(extension string, e entry) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	x.overtake(extension)
 	x.putLocked(extension, e)
 }
 
@@ -109,6 +156,7 @@ func (x *index) putLocked(extension string, e entry) {
 func (x *index) remove(extension, secret string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	x.overtake(extension)
 	if delete(x.extensions[extension], secret); len(x.extensions[extension]) == 0 {
 		delete(x.extensions, extension)
 	}
@@ -117,6 +165,7 @@ func (x *index) remove(extension, secret string) {
 func (x *index) invalidate(extension string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	x.overtake(extension)
 	x.upToDate[extension] = false
 }
 

@@ -35,7 +35,7 @@ func New(client *kube.Client, namespace string) *Ledger {
 		secrets:   client.Typed.CoreV1().Secrets(namespace),
 		index: index{
 			secrets:    client.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace),
-			extensions: map[string]map[string]entry{}, upToDate: map[string]bool{},
+			extensions: map[string]map[string]entry{}, upToDate: map[string]bool{}, listings: map[string]*listing{},
 		},
 		heads: newHeads(),
 	}

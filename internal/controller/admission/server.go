@@ -4,22 +4,16 @@ package admission
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
-	"net"
 	"net/http"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/cluster/kube"
-	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/cluster/observe"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/manifest"
@@ -28,38 +22,25 @@ import (
 	"olmx.dev/olmx/internal/render"
 )
 
-// Options configure the server.
+// Options configure the webhooks.
 type Options struct {
-	Address string
+	Client *kube.Client
+	Scheme *runtime.Scheme
 	// Namespace is the controller's own.
 	Namespace    string
 	Catalogs     *catalog.Store
 	CertProvider render.CertProvider
 }
 
-// Setup adds the server, and what keeps its certificate, to a manager.
-func Setup(mgr ctrl.Manager, opts Options) error {
-	client, err := kube.New(mgr.GetConfig())
-	if err != nil {
-		return err
-	}
-	stages := pipeline.Options{Client: client, Namespace: opts.Namespace, CertProvider: opts.CertProvider, Catalogs: opts.Catalogs, Pull: neverPull}
-	mux := http.NewServeMux()
-	mux.Handle(install.ExtensionsPath, admission.WithValidator[*v1.ClusterExtension](mgr.GetScheme(), &extensions{stages}))
-	mux.Handle(install.SetsPath, admission.WithValidator[*v1alpha1.ClusterExtensionSet](mgr.GetScheme(), sets{}))
-	mux.Handle(install.TeardownPath, &admission.Webhook{Handler: teardown{client}})
-
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", opts.Address)
-	if err != nil {
-		return fmt.Errorf("--webhook-bind-address: %w", err)
-	}
-	certificate := &certificate{client: client, namespace: opts.Namespace, store: ledger.New(client, opts.Namespace)}
-	return errors.Join(mgr.Add(certificate), mgr.AddReadyzCheck("admission", certificate.ready), mgr.Add(&manager.Server{
-		Name:            "admission",
-		Server:          &http.Server{Handler: mux, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute},
-		Listener:        tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificate.get}),
-		ShutdownTimeout: new(2 * time.Second),
-	}))
+// Register adds the webhooks to mux.
+func Register(mux *http.ServeMux, opts Options) {
+	stages := pipeline.Options{Client: opts.Client, Namespace: opts.Namespace, CertProvider: opts.CertProvider, Catalogs: opts.Catalogs, Pull: neverPull}
+	// A review holds an object before and after, and the API server takes 3 MiB for one.
+	validations := newLimit(4, 7<<20)
+	mux.Handle(install.ExtensionsPath, validations.guard(admission.WithValidator[*v1.ClusterExtension](opts.Scheme, &extensions{stages})))
+	mux.Handle(install.SetsPath, validations.guard(admission.WithValidator[*v1alpha1.ClusterExtensionSet](opts.Scheme, sets{})))
+	// These wait long, and are small, so they take turns of their own.
+	mux.Handle(install.TeardownPath, newLimit(16, 1<<20).guard(&admission.Webhook{Handler: teardown{opts.Client}}))
 }
 
 // teardownTimeout stays under the webhook's timeout.

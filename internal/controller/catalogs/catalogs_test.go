@@ -8,6 +8,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -148,6 +149,41 @@ func TestCatalogs(t *testing.T) {
 		c.await(t, "served", v1.ReasonSucceeded, v1.ReasonAvailable)
 	})
 
+	t.Run("is filtered at metas", func(t *testing.T) {
+		all := allOf(c.Controller, "served")
+		metas := strings.TrimSuffix(all, "all") + "metas?"
+		lines := slices.Collect(strings.Lines(get(t, all, nil).body))
+		for query, want := range map[string][]string{
+			"": lines, "schema=olm.package&name=demo": lines[:1], "package=demo": lines[1:3], "package=demo&name=stable": lines[1:2],
+			"schema=example.com/long": lines[4:], "schema=olm.bundle&package=other": nil,
+		} {
+			got := get(t, metas+query, nil)
+			assert.Equal(t, http.StatusOK, got.code, query)
+			assert.Equal(t, strings.Join(want, ""), got.body, query)
+		}
+		assert.Equal(t, (lines[1] + lines[2])[5:], get(t, metas+"package=demo", http.Header{"Range": {"bytes=5-"}}).body)
+		assert.Equal(t, http.StatusBadRequest, get(t, metas+"pakage=demo", nil).code)
+	})
+
+	t.Run("is sent again only once it is modified", func(t *testing.T) {
+		tagged, _ := c.push(t, "dated", packageYAML("1.0.0"))
+		c.create(t, "dated", tagged)
+		got, _ := c.await(t, "dated", v1.ReasonSucceeded, v1.ReasonAvailable)
+		all, modified := allOf(c.Controller, "dated"), got.Status.LastUnpacked.UTC().Format(http.TimeFormat)
+		expect := func(code int) {
+			for _, url := range []string{all, strings.TrimSuffix(all, "all") + "metas?package=demo"} {
+				assert.Equal(t, code, get(t, url, http.Header{"If-Modified-Since": {modified}}).code, url)
+			}
+		}
+		assert.Equal(t, modified, get(t, all, nil).header.Get("Last-Modified"))
+		expect(http.StatusNotModified)
+		c.push(t, "dated", packageYAML("2.0.0"))
+		c.patch(t, "dated", `{"priority":1}`)
+		awaitServed(t, c.Controller, "dated", "demo.v2.0.0")
+		expect(http.StatusOK)
+		c.await(t, "dated", v1.ReasonSucceeded, v1.ReasonAvailable)
+	})
+
 	t.Run("a broken package is reported, and the rest is served", func(t *testing.T) {
 		tagged, _ := c.push(t, "partly", packageYAML("1.0.0"), "{schema: olm.package, name: hollow}")
 		c.create(t, "partly", tagged)
@@ -217,7 +253,7 @@ func TestCatalogs(t *testing.T) {
 		c.remove(t, "hung")
 	})
 
-	t.Run("a pull secret takes effect when it arrives", func(t *testing.T) {
+	t.Run("a pull secret takes effect when it arrives, even behind one that fails", func(t *testing.T) {
 		c.push(t, "private", packageYAML("1.0.0"))
 		behind := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: c.Registry})
 		guarded := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -235,9 +271,14 @@ func TestCatalogs(t *testing.T) {
 		assert.Contains(t, message, "401 Unauthorized: check the credentials")
 
 		require.NoError(t, c.Client.Create(t.Context(), &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Namespace: install.DefaultNamespace, Name: "robot"},
+			ObjectMeta: metav1.ObjectMeta{Namespace: install.DefaultNamespace, Name: "expired"},
 			Type:       corev1.SecretTypeDockerConfigJson,
-			StringData: map[string]string{corev1.DockerConfigJsonKey: `{"auths":{"` + host + `":{"username":"robot","password":"sesame"}}}`},
+			StringData: map[string]string{corev1.DockerConfigJsonKey: `{"auths":{"` + host + `":{"username":"robot","password":"old"}}}`},
+		}))
+		require.NoError(t, c.Client.Create(t.Context(), &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: install.DefaultNamespace, Name: "robot"},
+			Type:       corev1.SecretTypeDockercfg,
+			StringData: map[string]string{corev1.DockerConfigKey: `{"` + host + `":{"username":"robot","password":"sesame"}}`},
 		}))
 		c.await(t, "private", v1.ReasonSucceeded, v1.ReasonAvailable)
 		c.remove(t, "private")
@@ -267,6 +308,9 @@ func TestCatalogs(t *testing.T) {
 		c.patch(t, "quick", `{"priority":1}`)
 		awaitServed(t, second, "quick", "demo.v2.0.0")
 		assert.Equal(t, get(t, allOf(c.Controller, "quick"), nil).header.Get("ETag"), get(t, allOf(second, "quick"), nil).header.Get("ETag"))
+		awaitServed(t, second, "served", "demo.v1.0.0")
+		served, _ := c.await(t, "served", v1.ReasonSucceeded, v1.ReasonAvailable)
+		assert.Equal(t, served.Status.LastUnpacked.UTC().Format(http.TimeFormat), get(t, allOf(second, "served"), nil).header.Get("Last-Modified"))
 
 		c.Controller.Stop()
 		assert.NotEqual(t, leader, holder(), "a leader gives up its lease when it stops")

@@ -25,6 +25,9 @@ type content struct {
 	// garbage collector closes it once the last download of it has ended.
 	all  *os.File
 	size int64
+
+	metaIndex metaIndex
+
 	// copied content came from another replica. It lacks what the image's broken files had to say, so the image is
 	// still pulled once that can be.
 	copied bool
@@ -58,6 +61,9 @@ func (r *Reconciler) load(ctx context.Context, ref string, held *content, reject
 	loaded, err := r.unpack(ctx, pinned)
 	if isInvalid(err) {
 		return nil, &rejection{pinned, err}
+	}
+	if err == nil && held != nil && !loaded.loaded.After(held.loaded) {
+		loaded.loaded = held.loaded.Add(time.Second) // Last-Modified counts whole seconds, and must tell the two apart.
 	}
 	return loaded, err
 }

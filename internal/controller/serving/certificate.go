@@ -1,4 +1,4 @@
-package admission
+package serving
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 
@@ -27,36 +28,45 @@ const (
 	retryDelay      = time.Second
 )
 
-var errNoCertificate = errors.New("the admission certificate is not loaded yet")
+var errNoCertificate = errors.New("the serving certificate is not loaded yet")
 
-// certificate keeps the server's certificate fresh and trusted. Every replica runs one: where two write at once, the
+// Certificate keeps the certificate of olmx's Service fresh and trusted. Every replica runs one: where two write at once, the
 // loser reads what the winner has saved.
-type certificate struct {
+type Certificate struct {
 	client    *kube.Client
 	namespace string
 	store     *ledger.Ledger
 	current   atomic.Pointer[tls.Certificate]
 }
 
+// NewCertificate returns a certificate that loads once it is started. The namespace is the controller's own.
+func NewCertificate(client *kube.Client, namespace string) *Certificate {
+	return &Certificate{client: client, namespace: namespace, store: ledger.New(client, namespace)}
+}
+
 // NeedLeaderElection implements manager.LeaderElectionRunnable.
-func (*certificate) NeedLeaderElection() bool { return false }
+func (*Certificate) NeedLeaderElection() bool { return false }
 
 // Start implements manager.Runnable.
-func (c *certificate) Start(ctx context.Context) error {
+func (c *Certificate) Start(ctx context.Context) error {
 	changed := make(chan struct{}, 1)
-	configurations := admissionv1.SchemeGroupVersion.WithResource("validatingwebhookconfigurations")
-	go observe.Watch(ctx, c.client, configurations, "", metav1.ListOptions{FieldSelector: "metadata.name=" + install.AdmissionName}, func(_, _ *live.Object) {
+	wake := func(_, _ *live.Object) {
 		select {
 		case changed <- struct{}{}:
 		default:
 		}
-	})
+	}
+	named := func(name string) metav1.ListOptions {
+		return metav1.ListOptions{FieldSelector: "metadata.name=" + name}
+	}
+	go observe.Watch(ctx, c.client, admissionv1.SchemeGroupVersion.WithResource("validatingwebhookconfigurations"), "", named(install.AdmissionName), wake)
+	go observe.Watch(ctx, c.client, corev1.SchemeGroupVersion.WithResource("configmaps"), c.namespace, named(install.CAName), wake)
 	for {
 		delay := retryDelay
 		if next, err := c.refresh(ctx); err == nil {
 			delay = min(time.Until(next), time.Hour)
 		} else if ctx.Err() == nil {
-			ctrl.Log.Error(err, "Cannot refresh the admission certificate")
+			ctrl.Log.Error(err, "Cannot refresh the serving certificate")
 		}
 		select {
 		case <-ctx.Done():
@@ -67,7 +77,7 @@ func (c *certificate) Start(ctx context.Context) error {
 	}
 }
 
-func (c *certificate) refresh(ctx context.Context) (time.Time, error) {
+func (c *Certificate) refresh(ctx context.Context) (time.Time, error) {
 	authority, err := c.store.Authority(ctx, authoritySecret)
 	if err != nil {
 		return time.Time{}, err
@@ -85,13 +95,29 @@ func (c *certificate) refresh(ctx context.Context) (time.Time, error) {
 	}
 	pair, err := tls.X509KeyPair(authority.Serving[host].Cert, authority.Serving[host].Key)
 	if err == nil {
+		// Admission goes on even where a quota or a policy refuses the ConfigMap.
+		err = c.publish(ctx, authority.Bundle())
 		c.current.Store(&pair)
 	}
 	return next, err
 }
 
+// publish puts the CAs where the clients of the catalogs and the metrics find them.
+func (c *Certificate) publish(ctx context.Context, bundle []byte) error {
+	ref := manifest.Ref{APIVersion: "v1", Kind: "ConfigMap", Namespace: c.namespace, Name: install.CAName}
+	var current corev1.ConfigMap
+	if _, err := c.client.Get(ctx, ref, &current); err != nil || current.Data[install.CAKey] == string(bundle) {
+		return err
+	}
+	obj, err := manifest.Object{Ref: ref}.With("data", map[string]string{install.CAKey: string(bundle)})
+	if err == nil {
+		_, err = c.client.Apply(ctx, obj, kube.ApplyOptions{UID: current.UID, MetadataOnly: true})
+	}
+	return err
+}
+
 // trust sets the caBundle of each webhook. It does not bring back a configuration that an admin has deleted.
-func (c *certificate) trust(ctx context.Context, bundle []byte) error {
+func (c *Certificate) trust(ctx context.Context, bundle []byte) error {
 	ref := manifest.Ref{APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: manifest.ValidatingWebhooks.Kind, Name: install.AdmissionName}
 	var current admissionv1.ValidatingWebhookConfiguration
 	if found, err := c.client.Get(ctx, ref, &current); !found {
@@ -117,14 +143,15 @@ func (c *certificate) trust(ctx context.Context, bundle []byte) error {
 	return err
 }
 
-func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (c *Certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if current := c.current.Load(); current != nil {
 		return current, nil
 	}
 	return nil, errNoCertificate
 }
 
-func (c *certificate) ready(*http.Request) error {
+// Ready is a readiness check.
+func (c *Certificate) Ready(*http.Request) error {
 	_, err := c.get(nil)
 	return err
 }
