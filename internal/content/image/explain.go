@@ -24,7 +24,7 @@ func explain(err error, repository name.Repository) error {
 	host := repository.RegistryStr()
 	switch {
 	case errors.As(err, &authority):
-		return fmt.Errorf("%s: %w; add its CA with --registry-ca-dir", host, authority)
+		return fmt.Errorf("%s: %w; add its CA to the ConfigMap olmx-registry-ca in the controller's namespace, or for the CLI with --registry-ca-dir", host, authority)
 	case errors.As(err, &redirect):
 		return redirect
 	case errors.Is(err, errStalled):

@@ -143,7 +143,7 @@ func TestPrivateCA(t *testing.T) {
 	client := NewClient(Options{CADir: dir})
 
 	_, err := pullText(t, client, ref)
-	require.ErrorContains(t, err, "add its CA with --registry-ca-dir")
+	require.ErrorContains(t, err, "for the CLI with --registry-ca-dir")
 
 	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "company.crt"), certificate, 0o644))
