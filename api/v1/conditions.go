@@ -12,6 +12,8 @@ const (
 	TypeReconciling = "Reconciling"
 	// TypeStalled is present only while a person is needed, as kstatus expects.
 	TypeStalled = "Stalled"
+	// TypeAvailable says whether the objects of the newest revision are healthy, whatever the spec wants next.
+	TypeAvailable = "Available"
 	// TypeServing says whether a catalog's content is on offer.
 	TypeServing = "Serving"
 
@@ -33,6 +35,10 @@ const (
 	ReasonBlocked                  = "Blocked"
 	ReasonProgressDeadlineExceeded = "ProgressDeadlineExceeded"
 	ReasonPaused                   = "Paused"
+
+	ReasonProbesSucceeded = "ProbesSucceeded"
+	ReasonProbeFailure    = "ProbeFailure"
+	ReasonReconciling     = "Reconciling"
 
 	ReasonDeprecated               = "Deprecated"
 	ReasonNotDeprecated            = "NotDeprecated"

@@ -66,7 +66,7 @@ func withCertificate(objects []manifest.Object, rev *release.Revision, cert rele
 		TypeMeta:   metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind},
 		ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name, Labels: manifest.OwnerLabels(rev.Extension)},
 		Type:       corev1.SecretTypeTLS,
-		Data:       map[string][]byte{corev1.TLSCertKey: serving.Cert, corev1.TLSPrivateKeyKey: serving.Key, "ca.crt": trusted},
+		Data:       map[string][]byte{corev1.TLSCertKey: serving.Cert, corev1.TLSPrivateKeyKey: serving.Key, "ca.crt": trusted, manifest.OLMv0CAKey: trusted},
 	})
 	return append(objects, secret), err
 }

@@ -51,6 +51,8 @@ func (p *planner) claim(obj manifest.Object, current *live.Object) (Action, erro
 		return Create, nil
 	case current.Deleting:
 		return Await, nil
+	case slices.Contains(p.History.Inventory, obj.Ref) && p.seen.Get(olmv0Owner(current)) != nil:
+		return "", claimedByOLMv0(current)
 	case current.Owner == p.Extension.Name && current.Fields == "":
 		return Adopt, nil // Handed over by a migration, or restored from a backup.
 	case current.Owner == p.Extension.Name, lostItsLabels(current) && slices.Contains(p.History.Inventory, obj.Ref):

@@ -94,11 +94,15 @@ type planner struct {
 }
 
 func newPlanner(d *Desired, seen *Snapshot, now time.Time) (*planner, error) {
+	d, err := d.withServingPermissions()
+	if err != nil {
+		return nil, err
+	}
 	p := &planner{Plan: Plan{Desired: *d}, seen: seen, now: now, pkg: d.Revision.Bundle.Package}
 	p.Revision = new(*d.Revision)
 	if p.IsNew() {
 		p.Revision.Created, p.Revision.Stale = now, d.stale()
-		if err := p.preserveTemplates(); err != nil {
+		if err := cmp.Or(p.preserveTemplates(), p.keepPodContract()); err != nil {
 			return nil, err
 		}
 	}
@@ -137,7 +141,7 @@ func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
 	default:
 		p.planRollout()
 	}
-	return &p.Plan, nil
+	return &p.Plan, p.planConditions()
 }
 
 // compare decides what each object needs.

@@ -27,7 +27,9 @@ func TestRollout(t *testing.T) {
 			given:     func(c *cluster) *plan.Desired { return c.desire(guarded("1.0.0")) },
 			direction: plan.Install,
 			writes: []string{
-				"CreateNamespace", "apply CRD widgets", "apply ServiceAccount tea", "apply ClusterRole tea-tea", "apply ClusterRoleBinding tea-tea",
+				"CreateNamespace", "apply CRD widgets", "apply ServiceAccount tea", "apply ClusterRole tea-tea",
+				"apply ClusterRoleBinding tea-tea-auth-delegator", "apply ClusterRoleBinding tea-tea", "apply Role tea-tea-service-cert-reader",
+				"apply RoleBinding tea-tea-auth-reader", "apply RoleBinding tea-tea-service-cert-reader",
 				"apply Service tea-service", "apply Secret tea-service-cert", "apply Deployment tea", "apply Webhook tea-validate.tea.example.com",
 			},
 		},

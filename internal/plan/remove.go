@@ -97,10 +97,14 @@ func (p *planner) orphan(obj *live.Object) Task {
 }
 
 func (p *planner) disown(ref manifest.Ref) Task {
-	patch := metadataPatch{
+	edit := metadataPatch{
 		Labels:      unset(manifest.OwnerKindLabel, manifest.OwnerNameLabel),
 		Annotations: set(map[string]string{live.FormerOwnerAnnotation: p.Extension.Name + "/" + p.pkg}),
-	}.of(ref)
+	}
+	if obj := p.seen.Get(ref); obj != nil && obj.FromOLMv1 {
+		edit.OwnerReferences = &[]metav1.OwnerReference{} // Or it would go with the extension all the same.
+	}
+	patch := edit.of(ref)
 	patch.IfExists = true
 	return Task{patch}
 }

@@ -47,7 +47,7 @@ func (p *planner) checkUpgradeable() error {
 			return Blocked("the operator holds upgrades back (%s: %s); an entry in spec.overrides of %s overrules it", said.Reason, said.Message, obj.Ref)
 		}
 	}
-	return nil
+	return p.checkRecordedHold()
 }
 
 // checkRequirements returns an *UnmetError unless the cluster has all that the bundle needs.

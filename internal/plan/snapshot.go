@@ -116,7 +116,7 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 			reads.Objects = append(reads.Objects, operatorConditionCRD, manifest.NamespaceRef(obj.Namespace))
 		case current == nil:
 			reads.Objects = append(reads.Objects, manifest.NamespaceRef(d.Revision.Namespace), manifest.NamespaceRef(obj.Namespace))
-		case !p.isUpToDate(obj, current), obj.IsWorkload() && len(p.Referenced) > 0: // Its hashes are not known yet.
+		case obj.Is(manifest.OperatorCondition), !p.isUpToDate(obj, current), obj.IsWorkload() && len(p.Referenced) > 0: // Its hashes are not known yet.
 			reads.Objects = append(reads.Objects, obj.Ref, olmv0Owner(current))
 			if obj.Is(manifest.CRD) {
 				reads.Resources = append(reads.Resources, obj.Ref)

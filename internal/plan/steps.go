@@ -44,6 +44,8 @@ type (
 		// Subresource is optional, and so is the object with IfExists.
 		Subresource []string
 		IfExists    bool
+		// Manager is set where another than olmx is to own the fields.
+		Manager string
 	}
 	// Delete deletes this very object, and with Unchanged, only as it was seen.
 	Delete struct {

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -54,7 +53,7 @@ func (p *planner) preserveTemplates() (err error) {
 		if !obj.Is(manifest.Deployment) {
 			continue
 		}
-		hash := fmt.Sprintf("%.16x", sha256.Sum256([]byte(obj.Get("spec.template").Raw)))
+		hash := templateHash(obj)
 		var migrated appsv1.Deployment
 		if recorded, ok := p.History.Head.Object(obj.Ref); ok && recorded.Annotations[KeptTemplateAnnotation] == hash {
 			err = recorded.Into(&migrated)
@@ -67,11 +66,9 @@ func (p *planner) preserveTemplates() (err error) {
 		if value := migrated.Annotations[KeptTemplateAnnotation]; value != hash && value != KeepTemplate {
 			continue
 		}
-		delete(migrated.Spec.Template.Annotations, "kubectl.kubernetes.io/restartedAt") // That stays kubectl's.
-		if obj, err = obj.With("spec.template", migrated.Spec.Template); err != nil {
+		if p.Revision.Objects[i], err = KeepTemplateOf(obj, migrated.Spec.Template); err != nil {
 			return err
 		}
-		p.Revision.Objects[i] = obj.WithAnnotations(map[string]string{KeptTemplateAnnotation: hash})
 	}
 	return nil
 }

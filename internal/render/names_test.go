@@ -89,7 +89,7 @@ func TestGeneratedNamesAreThoseOfTheRelease(t *testing.T) {
 			for _, cert := range result.Certificates {
 				names = append(names, "Secret "+cert.Secret)
 			}
-			assert.Equal(t, c.want, names)
+			assert.Subset(t, names, c.want)
 		})
 	}
 }

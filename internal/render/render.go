@@ -77,6 +77,9 @@ func Render(b *bundle.Bundle, in Input) (*Result, error) {
 	workloads := e.workloads()
 	for _, w := range workloads {
 		w.configure(cfg, report)
+		// Operators take it as a sign that an installer looks after their webhooks and certificates.
+		pod := w.Spec.Template.Annotations
+		pod[manifest.OLMv0GroupAnnotation] = cmp.Or(pod[manifest.OLMv0GroupAnnotation], in.Name)
 	}
 	objects, err := e.objects(workloads, report)
 	if err != nil {

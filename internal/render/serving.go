@@ -32,8 +32,10 @@ func (v certVolume) covers(mountPath string) bool {
 
 func (w *workload) serves() bool { return len(w.ports) > 0 }
 
-func (w *workload) certificate() Certificate {
-	return Certificate{Service: serviceName(w.Name), Secret: serviceName(w.Name) + "-cert"}
+func (w *workload) certificate() Certificate { return certificateOf(w.Name) }
+
+func certificateOf(workload string) Certificate {
+	return Certificate{Service: serviceName(workload), Secret: serviceName(workload) + "-cert"}
 }
 
 // servingPorts returns a port for each distinct one that a Deployment's webhooks and APIServices are called on.
@@ -113,6 +115,7 @@ func (e *extension) addServing(set *objectSet, workloads []*workload) {
 		}
 		w.exposePorts(&service.Spec)
 		set.add(service)
+		e.addServingPermissions(set, w.account(), cert)
 
 		// A shipped Secret of this name is a placeholder for the certificate.
 		if i := set.index(manifest.Secret, e.Namespace, cert.Secret); i >= 0 {

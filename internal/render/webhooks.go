@@ -12,6 +12,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	"olmx.dev/olmx/internal/format/manifest"
@@ -47,10 +48,18 @@ func (e *extension) addWebhooks(set *objectSet, workloads []*workload) {
 		}
 		set.add(&admissionv1.MutatingWebhookConfiguration{
 			TypeMeta:   typeMeta(kind.Group+"/v1", kind.Kind),
-			ObjectMeta: metav1.ObjectMeta{Name: e.name(name), Annotations: e.caAnnotations(w)},
+			ObjectMeta: metav1.ObjectMeta{Name: e.name(name), Labels: describedBy(definition), Annotations: e.caAnnotations(w)},
 			Webhooks:   []admissionv1.MutatingWebhook{webhook},
 		})
 	}
+}
+
+// describedBy returns the label by which operators find their own webhook configurations under OLMv0.
+func describedBy(definition v1alpha1.WebhookDescription) map[string]string {
+	if len(validation.IsValidLabelValue(definition.GenerateName)) > 0 {
+		return nil
+	}
+	return map[string]string{manifest.OLMv0WebhookLabel: definition.GenerateName}
 }
 
 // qualified returns a name with the three segments that the server demands of a webhook's.
@@ -100,8 +109,6 @@ func (e *extension) addAPIServices(set *objectSet, workloads []*workload) {
 			"service":              fields{"namespace": e.Namespace, "name": serviceName(w.Name), "port": api.ContainerPort},
 		})
 		set.put(service.WithAnnotations(e.caAnnotations(w)), err)
-		e.bind(set, "", e.name(w.account(), "auth-delegator"), manifest.ClusterRole.Kind, "system:auth-delegator", w.account())
-		e.bind(set, metav1.NamespaceSystem, e.name(w.account(), "auth-reader"), manifest.Role.Kind, "extension-apiserver-authentication-reader", w.account())
 	}
 }
 

@@ -57,7 +57,7 @@ func (e *extension) workloads() []*workload {
 			mountCertificate(w.pod(), w.certificate().Secret)
 		}
 		if e.config.OperatorCondition {
-			config.ApplyToPod(w.pod(), &config.DeploymentConfig{Env: []corev1.EnvVar{{Name: "OPERATOR_CONDITION_NAME", Value: e.conditionName()}}})
+			config.ApplyToPod(w.pod(), &config.DeploymentConfig{Env: []corev1.EnvVar{{Name: manifest.OLMv0ConditionVariable, Value: e.conditionName()}}})
 		}
 		w.original = w.Spec.DeepCopy()
 		all = append(all, w)

@@ -209,8 +209,9 @@ func TestSnapshotMoves(t *testing.T) {
 	for _, obj := range list(t, "Deployment", client.InNamespace("mesh")) {
 		data, err := json.Marshal([]any{obj.Object["spec"], obj.GetAnnotations()})
 		require.NoError(t, err)
-		assert.NotRegexp(t, "infra|trusted-ca|mesh-settings|example.com/team|topology.kubernetes.io/zone|OPERATOR_CONDITION_NAME|olmcahash|kept-template", string(data))
+		assert.NotRegexp(t, "infra|trusted-ca|mesh-settings|example.com/team|topology.kubernetes.io/zone|olmcahash|kept-template", string(data))
 		assert.Contains(t, string(data), "HTTP_PROXY")
+		assert.Contains(t, string(data), "OPERATOR_CONDITION_NAME")
 	}
 
 	cluster.Publish(t, "community", append(bundles, bumped(t, realBundle(t, "ack-kinesis-controller"), "1.4.1", "1.4.2"))...)

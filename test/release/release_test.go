@@ -3,6 +3,7 @@
 package release
 
 import (
+	"cmp"
 	"encoding/json"
 	"path/filepath"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/sjson"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -83,7 +85,7 @@ func takeOver(t *testing.T, s sample) {
 	t.Run("the keys, the bundles and the spills stay", func(t *testing.T) {
 		now := secrets()
 		for name, data := range stored {
-			assert.Equal(t, data, now[name], name)
+			assert.Subset(t, now[name], data, name)
 		}
 		var authority struct{ CAs []struct{ Cert []byte } }
 		require.NoError(t, json.Unmarshal(stored["olmx-system/olmx-admission-ca"]["authority.json"], &authority))
@@ -94,6 +96,14 @@ func takeOver(t *testing.T, s sample) {
 			trusted = append(trusted, configuration.Webhooks[0].ClientConfig.CABundle)
 		}
 		assert.ElementsMatch(t, [][]byte{authority.CAs[0].Cert, stored["hooked/hooked-service-cert"]["ca.crt"]}, trusted)
+	})
+	t.Run("an operator with webhooks gets the permissions that the release left out", func(t *testing.T) {
+		for _, request := range []string{
+			"create tokenreviews", "create subjectaccessreviews", "get secret/hooked-service-cert -n hooked",
+			"get configmap/extension-apiserver-authentication -n kube-system",
+		} {
+			cluster.Kubectl(t, strings.Fields("auth can-i --as system:serviceaccount:hooked:hooked "+request)...)
+		}
 	})
 	t.Run("the history is whole", func(t *testing.T) {
 		for _, name := range extensions {
@@ -126,8 +136,17 @@ func takeOver(t *testing.T, s sample) {
 		assert.NotEmpty(t, ext.Deployment().Spec.Template.Spec.NodeSelector)
 		assert.Empty(t, ext.Deployment().Spec.Template.Spec.Containers[0].EnvFrom, "olmx still owns the fields that the release wrote")
 	})
+	t.Run("a config change that does not concern the pods restarts none", func(t *testing.T) {
+		ext := cluster.Extension(t, "hooked").Edit(func(ext *v1.ClusterExtension) {
+			config, err := sjson.Set(cmp.Or(string(ext.Spec.InlineConfig()), "{}"), "aggregateRoles", true)
+			require.NoError(t, err)
+			harness.Config(config)(ext)
+		})
+		ext.Ready()
+		assert.Equal(t, templates["hooked"], ext.Deployment().Spec.Template)
+	})
 	t.Run("a rollback to an earlier version", func(t *testing.T) {
-		out, code := cluster.OLMX(t, "", "rollback", "hooked")
+		out, code := cluster.OLMX(t, "", "rollback", "hooked", "1")
 		require.Zero(t, code, out)
 		cluster.Extension(t, "hooked").Runs("1.0.0")
 		assert.True(t, cluster.Exists(t, "hooked", "only-old", &corev1.ConfigMap{}))

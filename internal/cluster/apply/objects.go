@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -82,7 +83,7 @@ func (r *run) takeOver(ctx context.Context, step plan.TakeOver) error {
 }
 
 func (r *run) patch(ctx context.Context, step plan.Patch) error {
-	err := r.Client.MergePatch(ctx, step.Ref, json.RawMessage(step.JSON), step.Subresource...)
+	err := r.Client.MergePatchAs(ctx, cmp.Or(step.Manager, manifest.FieldManager), step.Ref, json.RawMessage(step.JSON), step.Subresource...)
 	if step.IfExists && kube.IsAbsent(err) {
 		return nil
 	}

@@ -21,7 +21,7 @@ import (
 )
 
 // Applied finds an extension's objects when its ledger is lost. A label is anyone's to set, so it counts only on what
-// olmx has applied.
+// olmx has applied, or OLMv1.
 func (o *Observer) Applied(ctx context.Context, extension string) (refs []manifest.Ref, err error) {
 	lists, err := o.Client.Typed.Discovery().ServerPreferredResources()
 	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
@@ -37,7 +37,7 @@ func (o *Observer) Applied(ctx context.Context, extension string) (refs []manife
 				return nil, err
 			}
 			for _, item := range items {
-				if obj := live.FromMetadata(manifest.Ref{APIVersion: list.GroupVersion, Kind: resource.Kind}, &item.ObjectMeta); obj.Stamp != "" && obj.Fields != "" {
+				if obj := live.FromMetadata(manifest.Ref{APIVersion: list.GroupVersion, Kind: resource.Kind}, &item.ObjectMeta); obj.Stamp != "" && obj.Fields != "" || obj.FromOLMv1 {
 					refs = append(refs, obj.Ref)
 				}
 			}

@@ -49,13 +49,17 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		return ctrl.Result{}, err
 	}
 
+	if err := r.replaceOLMv1Finalizers(ctx, ext); err != nil {
+		return r.retry(ext, err)
+	}
+
 	var result outcome
 	switch {
-	case ext.DeletionTimestamp != nil && !controllerutil.ContainsFinalizer(ext, Finalizer):
+	case ext.DeletionTimestamp != nil && !isHeld(ext):
 		return ctrl.Result{}, nil
 	case ext.DeletionTimestamp != nil:
 		if result = r.remove(ctx, ext); result.removed() {
-			return r.retry(ext, r.setFinalizer(ctx, ext, controllerutil.RemoveFinalizer))
+			return r.retry(ext, r.setFinalizer(ctx, ext, removeFinalizers))
 		}
 	case isPaused(ext):
 		result = r.inspect(ctx, ext)

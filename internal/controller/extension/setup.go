@@ -27,6 +27,7 @@ import (
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/migrate/olmv1"
 	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan/live"
 	"olmx.dev/olmx/internal/render"
@@ -61,6 +62,9 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 		events:   mgr.GetEventRecorder("olmx"),
 		clock:    opts.Clock,
 		backoff:  newBackoff[string](),
+	}
+	if err := setupDisarming(mgr, cluster); err != nil {
+		return err
 	}
 	start := func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 		r.start(ctx, cluster, queue, opts)
@@ -100,6 +104,7 @@ func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue work
 func needsReconcile(e event.UpdateEvent) bool {
 	return e.ObjectOld.GetGeneration() != e.ObjectNew.GetGeneration() || e.ObjectOld.GetUID() != e.ObjectNew.GetUID() ||
 		!maps.Equal(e.ObjectOld.GetAnnotations(), e.ObjectNew.GetAnnotations()) ||
+		olmv1.HasFinalizers(e.ObjectNew) ||
 		// "kubectl replace" drops the finalizer.
 		!slices.Contains(e.ObjectNew.GetFinalizers(), Finalizer)
 }

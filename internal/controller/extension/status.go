@@ -82,6 +82,7 @@ func statusOf(ext *v1.ClusterExtension, result outcome, now time.Time) v1.Cluste
 	ready := result.Current && result.healthy() && !stalled && reason != v1.ReasonRollingOut
 
 	s.setInstalled(reason, text)
+	s.setAvailable(result)
 	s.Set(v1.TypeProgressing, !stalled && !result.paused, reason, text)
 	if ready {
 		s.Set(v1.TypeReady, true, v1.ReasonSucceeded, s.Install.Bundle.Name+" is healthy")
@@ -116,6 +117,9 @@ func progress(ext *v1.ClusterExtension, result outcome, now time.Time) (reason, 
 		return v1.ReasonSucceeded, "the desired state is reached"
 	}
 	text = fmt.Sprintf("revision %d, %s, is rolling out", result.head.Number, result.head.Bundle.Name)
+	if result.head.WasHealthy() {
+		text = fmt.Sprintf("revision %d, %s, was rolled out, but is not healthy now", result.head.Number, result.head.Bundle.Name)
+	}
 	switch deadline := ext.Spec.ProgressDeadline(); {
 	case waited >= deadline:
 		return v1.ReasonProgressDeadlineExceeded, fmt.Sprintf("revision %d, %s, is not healthy after %.0f minutes%s",

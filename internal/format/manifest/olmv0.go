@@ -18,4 +18,16 @@ const (
 	OLMv0PropertiesAnnotation = "operatorframework.io/properties"
 	// OLMv0TargetsAnnotation lists the namespaces that an operator watches, on its CSV and its pods.
 	OLMv0TargetsAnnotation = "olm.targetNamespaces"
+	// OLMv0GroupAnnotation names an operator's OperatorGroup, in the same places.
+	OLMv0GroupAnnotation = "olm.operatorGroup"
+	// OLMv0WebhookLabel names the definition in the CSV that a webhook configuration was made from.
+	OLMv0WebhookLabel = "olm.webhook-description-generate-name"
+)
+
+// What OLMv0 gives an operator's containers.
+const (
+	// OLMv0ConditionVariable names the OperatorCondition.
+	OLMv0ConditionVariable = "OPERATOR_CONDITION_NAME"
+	// OLMv0CAKey is where a serving Secret has the CA.
+	OLMv0CAKey = "olmCAKey"
 )

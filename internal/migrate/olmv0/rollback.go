@@ -402,7 +402,7 @@ func restoreMetadata(meta *metav1.ObjectMeta, saved *object) {
 		}
 	}
 	maps.DeleteFunc(meta.Labels, func(key, _ string) bool { return key == manifest.OwnerKindLabel || key == manifest.OwnerNameLabel })
-	for _, key := range []string{live.StampAnnotation, live.FormerOwnerAnnotation, plan.KeptTemplateAnnotation} {
+	for _, key := range []string{live.StampAnnotation, live.FormerOwnerAnnotation, plan.KeptTemplateAnnotation, plan.OperatorGroupAnnotation} {
 		delete(meta.Annotations, key)
 	}
 	meta.Labels, meta.Annotations = labels.Merge(saved.Labels, meta.Labels), labels.Merge(saved.Annotations, meta.Annotations)

@@ -39,6 +39,7 @@ type Object struct {
 	Sharers     []string // further extensions that need it
 	FormerOwner string
 	OLMv0Owner  string // the CSV in its labels or owner references
+	FromOLMv1   bool   // OLMv1 installed it, and olmx has not adopted it
 	Installer   string // who else seems to have made it, for messages
 	Controlled  bool   // it has a controller's owner reference
 
@@ -116,6 +117,7 @@ func FromMetadata(kind manifest.Ref, meta *metav1.ObjectMeta) *Object {
 		Owner:           manifest.Owner(meta.Labels),
 		FormerOwner:     meta.Annotations[FormerOwnerAnnotation],
 		OLMv0Owner:      olmv0Owner(meta),
+		FromOLMv1:       manifest.InstalledByOLMv1(kind, meta),
 		Controlled:      metav1.GetControllerOfNoCopy(meta) != nil,
 		Stamp:           meta.Annotations[StampAnnotation],
 	}

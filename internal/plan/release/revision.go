@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"olmx.dev/olmx/internal/format/manifest"
@@ -61,6 +62,14 @@ type Record struct {
 	FixedReplicas   []string         `json:"fixedReplicas,omitempty"`
 	RolloutOnChange *RolloutOnChange `json:"rolloutOnChange,omitempty"`
 	Warnings        []string         `json:"warnings,omitempty"`
+	Hold            *Hold            `json:"hold,omitempty"`
+}
+
+// Hold is an OperatorCondition's word against upgrades. The ledger has it since that object goes with OLMv0's CRDs.
+type Hold struct {
+	UID        types.UID          `json:"uid"`
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	Overrides  []metav1.Condition `json:"overrides,omitempty"`
 }
 
 // Bundle identifies a bundle.

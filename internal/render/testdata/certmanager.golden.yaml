@@ -162,6 +162,24 @@ spec:
       app: gate-operator
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: demo-gate-operator-service-cert-reader-da16979d0e
+  namespace: ops
+  labels:
+    olm.operatorframework.io/owner-kind: ClusterExtension
+    olm.operatorframework.io/owner-name: demo
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - gate-operator-service-cert
+  resources:
+  - secrets
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: demo-gate-operator-auth-reader-4dfc8b40bb
@@ -173,6 +191,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: extension-apiserver-authentication-reader
+subjects:
+- kind: ServiceAccount
+  name: gate-operator
+  namespace: ops
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: demo-gate-operator-service-cert-reader-da16979d0e
+  namespace: ops
+  labels:
+    olm.operatorframework.io/owner-kind: ClusterExtension
+    olm.operatorframework.io/owner-name: demo
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: demo-gate-operator-service-cert-reader-da16979d0e
 subjects:
 - kind: ServiceAccount
   name: gate-operator
@@ -217,6 +252,7 @@ spec:
   template:
     metadata:
       annotations:
+        olm.operatorGroup: demo
         olm.operatorNamespace: ops
         olm.targetNamespaces: ""
       labels:
@@ -295,6 +331,7 @@ metadata:
   labels:
     olm.operatorframework.io/owner-kind: ClusterExtension
     olm.operatorframework.io/owner-name: demo
+    olm.webhook-description-generate-name: mutate.gate.example.com
   annotations:
     cert-manager.io/inject-ca-from: ops/gate-operator-service-cert
 webhooks:
@@ -327,6 +364,7 @@ metadata:
   labels:
     olm.operatorframework.io/owner-kind: ClusterExtension
     olm.operatorframework.io/owner-name: demo
+    olm.webhook-description-generate-name: validate.gate.example.com
   annotations:
     cert-manager.io/inject-ca-from: ops/gate-operator-service-cert
 webhooks:

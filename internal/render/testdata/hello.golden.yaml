@@ -333,6 +333,7 @@ spec:
       annotations:
         capabilities: Basic Install
         example.com/team: platform
+        olm.operatorGroup: demo
         olm.operatorNamespace: ops
         olm.targetNamespaces: a,b
       labels:
