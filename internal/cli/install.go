@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,7 +55,8 @@ func newInstallCommand() *cobra.Command {
 The flags are the whole of the installation: give them all again to upgrade.`,
 		Example: `  olmx install --image registry.example.com/olmx:v1
   olmx install --image registry.example.com/olmx:v1 --env HTTPS_PROXY=http://proxy.example.com:3128
-  olmx install --image registry.example.com/olmx:v1 --export > olmx.yaml`,
+  olmx install --image registry.example.com/olmx:v1 --export > olmx.yaml
+  olmx install --image registry.example.com/olmx:v1 --from-olmv1 --dry-run`,
 		Args: arguments(),
 	}
 	var flags installFlags
@@ -74,10 +76,12 @@ The flags are the whole of the installation: give them all again to upgrade.`,
 	output := outputFlag(cmd, "yaml", "json")
 	force := cmd.Flags().Bool("force", false, "replace another installer's ClusterExtension and ClusterCatalog CRDs")
 	wait := cmd.Flags().Bool("wait", true, "wait until the controller is ready")
+	var takeover takeoverFlags
+	takeover.add(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		opts.MemoryLimit = memory.Quantity
-		if err := completeInstallOptions(cmd, opts, *env, *certProvider); err != nil {
+		if err := cmp.Or(takeover.check(cmd), completeInstallOptions(cmd, opts, *env, *certProvider)); err != nil {
 			return err
 		}
 		if *export {
@@ -87,16 +91,24 @@ The flags are the whole of the installation: give them all again to upgrade.`,
 			}
 			return printObjects(cmd.OutOrStdout(), *output, objects)
 		}
-		return flags.run(cmd, func(ctx context.Context, installer *install.Installer) error {
-			if err := installer.Install(ctx, *force); errors.Is(err, install.ErrForeign) {
-				return fmt.Errorf("%w\nnothing was changed; to replace it, stop its controller and use --force", err)
-			} else if err != nil {
+		installAndWait := func(ctx context.Context, installer *install.Installer) error {
+			err := installer.Install(ctx, *force || takeover.enabled)
+			if err == nil && *force {
+				err = removeCatalogWebhook(ctx, &flags.cluster)
+			}
+			if err != nil || !*wait {
 				return err
 			}
-			if *wait {
-				if err := installer.AwaitRollout(ctx); err != nil {
-					return err
-				}
+			return installer.AwaitRollout(ctx)
+		}
+		if takeover.enabled {
+			return takeover.run(cmd, &flags, *output == "json", installAndWait)
+		}
+		return flags.run(cmd, func(ctx context.Context, installer *install.Installer) error {
+			if err := installAndWait(ctx, installer); errors.Is(err, install.ErrForeign) {
+				return fmt.Errorf("%w\nnothing was changed; --from-olmv1 takes over from OLMv1, and to replace anything else, stop its controller and use --force", err)
+			} else if err != nil {
+				return err
 			}
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "olmx is installed in %s, from %s\n", opts.Namespace, opts.Image)
 			return err

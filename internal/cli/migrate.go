@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/migrate/convert"
 	"olmx.dev/olmx/internal/migrate/olmv0"
 	"olmx.dev/olmx/internal/pipeline"
 )
@@ -202,6 +203,9 @@ After an interruption, run it again, or run "olmx migrate rollback".`,
 			return refuse(errors.New("nothing was changed; answer yes, or use --yes"))
 		}
 		if *file != "" {
+			if err := checkBackupFile(*file); err != nil {
+				return err
+			}
 			m.Copy = func(b *olmv0.Backup) error { return appendBackup(*file, b) }
 		}
 		return m.execute(plans, m.Apply, func(plan *olmv0.Plan) string { return "moved to the ClusterExtension " + plan.Extension.Name })
@@ -229,7 +233,8 @@ func newMigrateRollbackCommand() *cobra.Command {
 		Use:   "rollback" + subscriptionsUsage,
 		Short: "Return operators to OLMv0",
 		Long: `Return operators to OLMv0, from the backup that "olmx migrate apply" made, however far that came.
-Every custom resource stays. Changes to the ClusterExtension since the move are lost.`,
+It refuses before any write where OLMv0 could not take the operator, and keeps the backup until the CSV
+has succeeded. Every custom resource stays. Changes to the ClusterExtension since the move are lost.`,
 		Example: "  olmx migrate rollback storage/etcd",
 	}
 	m := newMigration(cmd)
@@ -255,18 +260,27 @@ Every custom resource stays. Changes to the ClusterExtension since the move are 
 			fmt.Fprintf(cmd.ErrOrStderr(), "the namespace %s has no backup\n", m.Namespace)
 		}
 		printPlans(cmd.ErrOrStderr(), slices.DeleteFunc(slices.Clone(plans), func(plan *olmv0.Plan) bool { return plan.Ready }))
-		return m.execute(plans, m.Rollback, func(*olmv0.Plan) string { return "returned to OLMv0" })
+		return m.execute(plans, m.Rollback, func(plan *olmv0.Plan) string {
+			said := append([]string{"returned to OLMv0"}, plan.Notes...)
+			if plan.Unconfirmed {
+				said = append(said, "OLMv0 has not looked at the CSV, so the backup stays; check that OLMv0 runs")
+			}
+			return strings.Join(said, "; ")
+		})
 	}
 	return cmd
 }
 
+// checkBackupFile refuses to add to a file that holds anything but backups.
+func checkBackupFile(name string) (err error) {
+	if info, statErr := os.Stat(name); statErr == nil && info.Size() > 0 {
+		_, err = readBackups(name)
+	}
+	return err
+}
+
 // appendBackup keeps what the file has, which may be the only other copy of an earlier run's backups.
 func appendBackup(name string, b *olmv0.Backup) error {
-	if info, err := os.Stat(name); err == nil && info.Size() > 0 {
-		if _, err := readBackups(name); err != nil {
-			return err
-		}
-	}
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -290,15 +304,19 @@ func readBackups(name string) (map[olmv0.Key]*olmv0.Backup, error) {
 func printPlans(w io.Writer, plans []*olmv0.Plan) {
 	for _, plan := range plans {
 		printLine(w, "%s: %s", plan.Subscription, headline(plan))
-		for _, problem := range plan.Problems {
-			printLine(w, "  problem: %s", problem)
-		}
-		for _, note := range plan.Notes {
-			printLine(w, "  note: %s", note)
-		}
+		printFindings(w, plan.Findings)
 		if plan.Ready {
 			printChanges(w, plan.Changes)
 		}
+	}
+}
+
+func printFindings(w io.Writer, found convert.Findings) {
+	for _, problem := range found.Problems {
+		printLine(w, "  problem: %s", problem)
+	}
+	for _, note := range found.Notes {
+		printLine(w, "  note: %s", note)
 	}
 }
 
@@ -319,7 +337,7 @@ func headline(plan *olmv0.Plan) string {
 }
 
 // printChanges counts what is routine, and names what an admin may want to look at.
-func printChanges(w io.Writer, changes []olmv0.Change) {
+func printChanges(w io.Writer, changes []convert.Change) {
 	counts := map[string]map[string]int{}
 	for _, change := range changes {
 		if counts[change.Action] == nil {

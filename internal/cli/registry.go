@@ -36,6 +36,14 @@ func addRouteFlags(cmd *cobra.Command) {
 
 // imageClient returns a client with the user's credentials and cache.
 func imageClient(cmd *cobra.Command) (*image.Client, error) {
+	opts, err := imageOptions(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return image.NewClient(opts), nil
+}
+
+func imageOptions(cmd *cobra.Command) (image.Options, error) {
 	// A command without these flags gets their defaults.
 	opts := image.Options{Keychain: image.UserKeychain(), Progress: pullProgress()}
 	opts.CADir, _ = cmd.Flags().GetString(caDirFlag)
@@ -44,11 +52,11 @@ func imageClient(cmd *cobra.Command) (*image.Client, error) {
 	mirrors, _ := cmd.Flags().GetStringArray(mirrorFlag)
 	var err error
 	if opts.Mirrors, err = image.ParseMirrors(mirrors); err != nil {
-		return nil, usageError{err}
+		return opts, usageError{err}
 	}
 	if opts.CADir != "" {
 		if _, err := os.Stat(opts.CADir); err != nil {
-			return nil, fmt.Errorf("--%s: %w", caDirFlag, err)
+			return opts, fmt.Errorf("--%s: %w", caDirFlag, err)
 		}
 	}
 	// Without a usable cache, as in a container with a read-only home, nothing is kept.
@@ -57,7 +65,7 @@ func imageClient(cmd *cobra.Command) (*image.Client, error) {
 			opts.CacheDir = dir
 		}
 	}
-	return image.NewClient(opts), nil
+	return opts, nil
 }
 
 // pullProgress shows a pull that takes a while, on a terminal only. It alone writes past the textWriter, and only numbers.

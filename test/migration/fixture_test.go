@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
@@ -38,6 +39,8 @@ type fixture struct {
 	CatalogNamespace string
 	// Edit changes the live CSV, as an admin might.
 	Edit func(*v1alpha1.ClusterServiceVersion)
+	// Unattended says that no OLMv0 runs.
+	Unattended bool
 	// Newer releases are in the catalog too.
 	Newer []*harness.Operator
 
@@ -81,8 +84,10 @@ func (f fixture) install(t testing.TB) *fixture {
 		}
 	}
 	load(t, f.objects...)
-	running(t, f.Namespace)
-	runOLMv0(t, f.Namespace)
+	if !f.Unattended {
+		running(t, f.Namespace)
+		runOLMv0(t, f.Namespace)
+	}
 	return &f
 }
 
@@ -194,7 +199,9 @@ func (f *fixture) addCSV() {
 		}
 	}
 	f.own(f.addKind("OperatorCondition", f.Namespace, f.csv.Name, "spec: {deployments: [$NAME], serviceAccounts: [$NAME]}"))
-	rules := json.RawMessage(`[{"apiGroups": ["operators.coreos.com"], "resources": ["operatorconditions"], "verbs": ["get", "update", "patch"]}]`)
+	rules := []rbacv1.PolicyRule{{
+		APIGroups: []string{"operators.coreos.com"}, Resources: []string{"operatorconditions"}, ResourceNames: []string{f.csv.Name}, Verbs: []string{"get", "update", "patch"},
+	}}
 	for _, obj := range f.grant(f.Namespace, f.csv.Name, rules) {
 		ownBy(obj, "OperatorCondition", f.csv.Name)
 	}
@@ -243,6 +250,7 @@ func (f *fixture) addWorkload() (ca []byte) {
 		f.own(f.addKind("Secret", f.Namespace, f.Name+"-service-cert", "type: kubernetes.io/tls, data: {tls.crt: %s, tls.key: %s, olmCAKey: %s}",
 			authority.Serving[host].Cert, authority.Serving[host].Key, ca))
 		f.own(f.addKind("Service", f.Namespace, f.Name+"-service", `spec: {selector: {app: $NAME}, ports: [{name: "9443", port: 9443}]}`))
+		f.addServingPermissions()
 		apply(strings.ReplaceAll(`
 volumeMounts:
 - {name: apiservice-cert, mountPath: /apiserver.local.config/certificates}
@@ -256,6 +264,16 @@ volumes:
 	config.ApplyToPod(pod, &config.DeploymentConfig{Env: []corev1.EnvVar{{Name: "OPERATOR_CONDITION_NAME", Value: f.csv.Name}}})
 	label(f.claim(f.addKind("Deployment", f.Namespace, f.Name, "spec: %s", spec)), map[string]string{"olm.deployment-spec-hash": "b4d9"})
 	return ca
+}
+
+func (f *fixture) addServingPermissions() {
+	secret := f.Name + "-service-cert"
+	for _, obj := range f.grant(f.Namespace, secret, []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{secret}, Verbs: []string{"get"}}}) {
+		f.own(obj)
+	}
+	const binds = "roleRef: {kind: %s, name: %q}, subjects: [{kind: ServiceAccount, namespace: $NS, name: $NAME}]"
+	f.claim(f.addKind("ClusterRoleBinding", "", f.Name+"-service-system:auth-delegator", binds, "ClusterRole", "system:auth-delegator"))
+	f.addKind("RoleBinding", "kube-system", f.Name+"-service-auth-reader", binds, "Role", "extension-apiserver-authentication-reader")
 }
 
 func (f *fixture) addAPIs(ca []byte) {

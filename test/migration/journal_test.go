@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/component-helpers/auth/rbac/validation"
 
@@ -105,10 +107,12 @@ func (j *journal) sorted() []*entry {
 }
 
 // assertNothingLapsed replays the journal, and checks after each write that the CSVs have all that they ask for.
+// At the end their accounts must still have all that they had at the start, whoever granted it.
 func (j *journal) assertNothingLapsed(t testing.TB, csvs ...*v1alpha1.ClusterServiceVersion) {
 	t.Helper()
 	end := j.flush(t)
 	state, moments := moment{}, 0
+	var first moment
 	for _, e := range j.sorted() {
 		if state[e.id()] = e; e.deleted {
 			delete(state, e.id())
@@ -116,10 +120,15 @@ func (j *journal) assertNothingLapsed(t testing.TB, csvs ...*v1alpha1.ClusterSer
 		if e.revision() < j.start || e.revision() > end {
 			continue
 		}
-		moments++
+		if moments++; first == nil {
+			first = maps.Clone(state)
+		}
 		for _, csv := range csvs {
 			require.Empty(t, state.lacks(csv), "%s, after a write to %s", csv.Name, e.id())
 		}
+	}
+	for _, csv := range csvs {
+		assert.Empty(t, state.hasLost(first, csv), csv.Name)
 	}
 	require.Greater(t, moments, 2*len(journalKinds), "the journal has only its markers")
 	t.Logf("permissions and webhooks stood after each of %d writes", moments)
@@ -148,10 +157,28 @@ func (m moment) lacks(csv *v1alpha1.ClusterServiceVersion) (missing []string) {
 	return missing
 }
 
+// hasLost lists the rules that a CSV's accounts had earlier, in any namespace, and no longer have.
+func (m moment) hasLost(earlier moment, csv *v1alpha1.ClusterServiceVersion) (lost []rbacv1.PolicyRule) {
+	namespaces := sets.New("")
+	for _, e := range earlier {
+		namespaces.Insert(e.Metadata.Namespace)
+	}
+	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		account := cmp.Or(d.Spec.Template.Spec.ServiceAccountName, "default")
+		for namespace := range namespaces {
+			_, missing := validation.Covers(m.rulesOf(csv.Namespace, account, namespace), earlier.rulesOf(csv.Namespace, account, namespace))
+			lost = append(lost, missing...)
+		}
+	}
+	return lost
+}
+
 func (m moment) rulesOf(home, account, namespace string) (rules []rbacv1.PolicyRule) {
 	for _, binding := range m {
 		if where := binding.Metadata.Namespace; where != "" && where != namespace ||
-			!slices.Contains(binding.Subjects, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: home, Name: account}) {
+			!slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool {
+				return s.Kind == rbacv1.ServiceAccountKind && s.Name == account && cmp.Or(s.Namespace, where) == home
+			}) {
 			continue
 		}
 		id := "ClusterRole /" + binding.RoleRef.Name

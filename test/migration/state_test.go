@@ -50,7 +50,7 @@ func (f *fixture) versions() map[string]string {
 }
 
 // Each takeover has a CA of its own, beside the inherited one.
-var ownCA = regexp.MustCompile(`"(caBundle|ca\.crt|olmx\.dev/applied)":"[^"]*"`)
+var ownCA = regexp.MustCompile(`"(caBundle|ca\.crt|olmCAKey|olmx\.dev/applied)":"[^"]*"`)
 
 // state is what two clusters in the same state agree on. It leaves out what OLMv0 makes again by itself.
 func (f *fixture) state(t require.TestingT) map[string]string {
@@ -65,9 +65,7 @@ func (f *fixture) state(t require.TestingT) map[string]string {
 		}
 		var owners []string
 		for _, owner := range obj.GetOwnerReferences() {
-			if obj.GetLabels()["olm.copiedFrom"] == "" {
-				owners = append(owners, owner.Name+" is "+uids[string(owner.UID)])
-			}
+			owners = append(owners, owner.Name+" is "+uids[string(owner.UID)])
 		}
 		obj.Object["status"] = text(&obj, "status", "installedCSV") + text(&obj, "status", "phase") + text(&obj, "status", "reason")
 		id := idOf(&obj)
@@ -97,11 +95,12 @@ func (f *fixture) assertState(t testing.TB, want map[string]string, when string)
 func leftovers(objects []object) (found []string) {
 	for _, obj := range objects {
 		var marks []string
-		if obj.GroupVersionKind().Group == "operators.coreos.com" {
+		if obj.GroupVersionKind().Group == "operators.coreos.com" && obj.GetAnnotations()["olmx.dev/applied"] == "" {
 			marks = append(marks, "its kind")
 		}
 		for key := range obj.GetLabels() {
-			if strings.HasPrefix(key, "operators.coreos.com/") || strings.HasPrefix(key, "olm.") && !strings.HasPrefix(key, "olm.operatorframework.io/") {
+			if strings.HasPrefix(key, "operators.coreos.com/") || strings.HasPrefix(key, "olm.") && !strings.HasPrefix(key, "olm.operatorframework.io/") &&
+				key != "olm.webhook-description-generate-name" {
 				marks = append(marks, key)
 			}
 		}

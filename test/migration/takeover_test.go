@@ -82,6 +82,7 @@ func TestTakeoverKeepsItsOrderAndInterruptsNothing(t *testing.T) {
 	assert.Empty(t, f.extension().Runs("1.0.0").Spec.Source.Catalog.Version)
 	assert.Empty(t, leftovers(f.all(t)))
 	assert.Equal(t, served, harness.Get(t, cluster, f.Namespace, "orderly-service-cert", &corev1.Secret{}).Data[corev1.TLSCertKey])
+	journal.assertNothingLapsed(t, f.csv)
 
 	m.rollback(0)
 	stop()

@@ -20,6 +20,7 @@ type Query struct {
 	// Namespace is empty for all.
 	Namespace     string
 	LabelSelector string
+	FieldSelector string
 	PageSize      int
 }
 
@@ -72,7 +73,8 @@ func (c *Client) page(ctx context.Context, query Query, accept, next string) (pa
 	}
 	result := c.rest.Get().AbsPath(apiPath(query.Resource.GroupVersion())).
 		NamespaceIfScoped(query.Namespace, query.Namespace != "").Resource(query.Resource.Resource).
-		Param("labelSelector", query.LabelSelector).Param("limit", strconv.Itoa(query.PageSize)).Param("continue", next).
+		Param("labelSelector", query.LabelSelector).Param("fieldSelector", query.FieldSelector).
+		Param("limit", strconv.Itoa(query.PageSize)).Param("continue", next).
 		SetHeader("Accept", accept).Timeout(requestTimeout).Do(ctx)
 	if err := result.Error(); err != nil {
 		return page{}, err

@@ -17,11 +17,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/pipeline"
 )
 
 // Finalizer holds an extension until its deletion policy is carried out.
-const Finalizer = "olmx.dev/cleanup"
+const Finalizer = manifest.Finalizer
 
 type reconciler struct {
 	client   client.Client

@@ -10,6 +10,9 @@ const (
 // FieldManager is the name under which olmx owns fields.
 const FieldManager = "olmx"
 
+// Finalizer holds an extension until its deletion policy is carried out.
+const Finalizer = "olmx.dev/cleanup"
+
 // OwnerLabels returns the labels of the named extension's objects.
 func OwnerLabels(extension string) map[string]string {
 	return map[string]string{OwnerKindLabel: OwnerKind, OwnerNameLabel: extension}

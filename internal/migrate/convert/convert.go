@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/blang/semver/v4"
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,6 +45,15 @@ func (f *Findings) Problemf(format string, args ...any) {
 // Notef adds a note.
 func (f *Findings) Notef(format string, args ...any) {
 	f.Notes = append(f.Notes, fmt.Sprintf(format, args...))
+}
+
+// Change is what a takeover does to one object.
+type Change struct {
+	// Action is adopt, create, share, delete or release.
+	Action string `json:"action"`
+	manifest.Ref
+	// Fields are those that get another value, apart from the metadata and the certificates.
+	Fields []string `json:"fields,omitempty"`
 }
 
 // Conversion is what becomes of one Subscription.
@@ -109,12 +119,10 @@ func (inv *Inventory) extensionName(sub *Subscription, found *Findings) string {
 	own := Key{Namespace: sub.Namespace, Name: sub.Spec.Package}
 	holder, clash := inv.extensions[ShortName(own.Name)]
 	clash = clash && holder != own
-	for _, key := range SortedKeys(inv.Subscriptions) {
-		switch other := inv.Subscriptions[key]; {
-		case other == sub:
-		case other.Spec.Package == own.Name && other.Namespace == own.Namespace:
+	for _, key := range KeysWhere(inv.Subscriptions, func(_ Key, other *Subscription) bool { return other != sub && other.Spec.Package == own.Name }) {
+		if key.Namespace == own.Namespace {
 			found.Problemf("the Subscription %s is for the same package; remove one of them", key)
-		case other.Spec.Package == own.Name:
+		} else {
 			clash = true
 		}
 	}
@@ -245,9 +253,9 @@ func (c Converter) convertGroup(inv *Inventory, sub *Subscription, out *Conversi
 		out.Problemf("the OperatorGroup %s confines installs to the rights of the ServiceAccount %s, and olmx installs with its own, "+
 			"greater ones; --trust-namespace %s allows that", groups[0], account, sub.Namespace)
 	}
-	targets := group.Spec.TargetNamespaces
-	if selector := group.Spec.Selector; len(targets) == 0 && selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) > 0 {
-		if targets = group.Status.Namespaces; len(targets) == 0 {
+	targets := TargetsOf(group)
+	if choosesByLabel(group) {
+		if len(targets) == 0 {
 			out.Problemf("the OperatorGroup %s chooses namespaces by label, and its status lists none; "+
 				"convert from the cluster, or give it targetNamespaces", groups[0])
 			return
@@ -255,11 +263,27 @@ func (c Converter) convertGroup(inv *Inventory, sub *Subscription, out *Conversi
 		out.Notef("the label selector of the OperatorGroup %s is frozen to %s; a namespace that gets the label later is not watched",
 			groups[0], strings.Join(targets, ", "))
 	}
-	switch targets = slices.Compact(slices.Sorted(slices.Values(targets))); {
-	case len(targets) == 0 || targets[0] == metav1.NamespaceAll:
+	switch {
+	case targets[0] == metav1.NamespaceAll:
 	case len(targets) == 1:
 		out.config.WatchNamespace = targets[0]
 	default:
 		out.config.WatchNamespaces = targets
 	}
+}
+
+func choosesByLabel(group *operatorsv1.OperatorGroup) bool {
+	selector := group.Spec.Selector
+	return len(group.Spec.TargetNamespaces) == 0 && selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) > 0
+}
+
+// TargetsOf returns a group's namespaces in order. As in OLMv0, all namespaces are the one name "".
+func TargetsOf(group *operatorsv1.OperatorGroup) []string {
+	targets := group.Spec.TargetNamespaces
+	if choosesByLabel(group) {
+		targets = group.Status.Namespaces
+	} else if len(targets) == 0 {
+		targets = []string{metav1.NamespaceAll}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(targets)))
 }

@@ -11,6 +11,13 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 )
 
+// HasRequirements reports whether a CSV can depend on another at all.
+func HasRequirements(csv *v1alpha1.ClusterServiceVersion) bool {
+	properties := csv.Annotations[manifest.OLMv0PropertiesAnnotation]
+	return len(csv.Spec.CustomResourceDefinitions.Required)+len(csv.Spec.APIServiceDefinitions.Required) > 0 ||
+		strings.Contains(properties, ".required") || strings.Contains(properties, "olm.constraint")
+}
+
 // DependsOn reports whether OLMv0 needs provider, the CSV of the package pkg, in order to keep dependent running.
 func DependsOn(dependent, provider *v1alpha1.ClusterServiceVersion, pkg string) bool {
 	if KeyOf(dependent) == KeyOf(provider) {

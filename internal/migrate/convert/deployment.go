@@ -57,7 +57,7 @@ func trimContainer(c *corev1.Container) {
 	env := c.Env
 	c.Env = nil
 	config.ApplyToContainer(c, &config.DeploymentConfig{Env: env}) // Of two variables with one name, the last counts.
-	c.Env = slices.DeleteFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == "OPERATOR_CONDITION_NAME" })
+	c.Env = slices.DeleteFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == manifest.OLMv0ConditionVariable })
 	slices.SortFunc(c.Env, func(a, b corev1.EnvVar) int { return cmp.Compare(a.Name, b.Name) })
 
 	serves := slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == "apiservice-cert" })

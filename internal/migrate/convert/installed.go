@@ -1,13 +1,14 @@
 package convert
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // FrozenReason makes OLMv0 skip a CSV. The phase must stay Succeeded: any change of RBAC thaws a Failed one.
@@ -23,17 +24,20 @@ func (c *Conversion) CheckInstalled(inv *Inventory, sub *Subscription, csv *v1al
 	case status.Reason == FrozenReason:
 		c.Notef("an earlier run has frozen the CSV, so OLMv0 neither repairs nor upgrades it until apply or rollback has finished")
 	}
-	for _, name := range slices.Sorted(maps.Keys(inv.extensions)) {
-		if inv.extensions[name] == (Key{Namespace: sub.Namespace, Name: sub.Spec.Package}) || name == c.Name {
-			c.Problemf("the ClusterExtension %s exists already, and would seize the operator halfway; "+
-				"if it is for this operator, set its deletionPolicy to Orphan and delete it", name)
+	var rivals []string
+	for name, installs := range inv.extensions {
+		if installs == (Key{Namespace: sub.Namespace, Name: sub.Spec.Package}) || name == c.Name {
+			rivals = append(rivals, name)
 		}
 	}
-	for _, key := range SortedKeys(inv.CSVs) {
+	for _, name := range slices.Sorted(slices.Values(rivals)) {
+		c.Problemf("the ClusterExtension %s exists already, and would seize the operator halfway; "+
+			"if it is for this operator, set its deletionPolicy to Orphan and delete it", name)
+	}
+	for _, key := range KeysWhere(inv.CSVs, func(_ Key, other *v1alpha1.ClusterServiceVersion) bool {
+		return other != csv && (other.Spec.Replaces == csv.Name || len(sharedCRDs(csv, other)) > 0)
+	}) {
 		other := inv.CSVs[key]
-		if other == csv {
-			continue
-		}
 		if other.Namespace == csv.Namespace && other.Spec.Replaces == csv.Name {
 			c.Problemf("an upgrade is in flight: the CSV %s replaces it", other.Name)
 		} else if shared := sharedCRDs(csv, other); len(shared) > 0 {
@@ -41,6 +45,25 @@ func (c *Conversion) CheckInstalled(inv *Inventory, sub *Subscription, csv *v1al
 		}
 	}
 	c.noteInterference(inv, sub, csv)
+	if hasRightsOnCSVs(csv) {
+		c.Notef("it has rights on ClusterServiceVersions, so it may read or patch its own, and olmx keeps none on the cluster; " +
+			"watch its log after the move")
+	}
+	// OLMv0 gives every operator a condition, and nothing tells which of them would miss it.
+	c.config.OperatorCondition = true
+}
+
+// hasRightsOnCSVs leaves out a rule for everything, which says nothing of what an operator uses.
+func hasRightsOnCSVs(csv *v1alpha1.ClusterServiceVersion) bool {
+	for _, p := range PermissionsOf(csv) {
+		for _, rule := range p.Rules {
+			named := slices.ContainsFunc(rule.Resources, func(resource string) bool { return strings.HasPrefix(resource, "clusterserviceversions") })
+			if slices.Contains(rule.APIGroups, manifest.OLMv0Group) && (named || slices.Contains(rule.Resources, "*")) || named && slices.Contains(rule.APIGroups, "*") {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func sharedCRDs(a, b *v1alpha1.ClusterServiceVersion) (names []string) {
@@ -54,11 +77,11 @@ func sharedCRDs(a, b *v1alpha1.ClusterServiceVersion) (names []string) {
 
 // noteInterference warns of what may work against the takeover.
 func (c *Conversion) noteInterference(inv *Inventory, sub *Subscription, csv *v1alpha1.ClusterServiceVersion) {
-	for _, key := range SortedKeys(inv.groups) {
-		if key.Name == csv.Annotations["olm.operatorGroup"] && inv.groups[key].Spec.ServiceAccountName != "" {
-			c.Notef("the OperatorGroup %s has a ServiceAccount, so OLMv0 may thaw the CSV at any time; "+
-				"olmx freezes it again, but the pods may restart", key)
-		}
+	for _, key := range KeysWhere(inv.groups, func(key Key, group *operatorsv1.OperatorGroup) bool {
+		return key.Name == csv.Annotations[manifest.OLMv0GroupAnnotation] && group.Spec.ServiceAccountName != ""
+	}) {
+		c.Notef("the OperatorGroup %s has a ServiceAccount, so OLMv0 may thaw the CSV at any time; "+
+			"olmx freezes it again, but the pods may restart", key)
 	}
 	isManaged := len(sub.OwnerReferences) > 0 || sub.Annotations["argocd.argoproj.io/tracking-id"] != ""
 	for _, label := range []string{"app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "kustomize.toolkit.fluxcd.io/name"} {

@@ -33,7 +33,18 @@ func KeyOf(obj metav1.Object) Key { return Key{Namespace: obj.GetNamespace(), Na
 
 // SortedKeys returns the keys of a map in order.
 func SortedKeys[T any](objects map[Key]T) []Key {
-	return slices.SortedFunc(maps.Keys(objects), func(a, b Key) int { return cmp.Compare(a.String(), b.String()) })
+	return KeysWhere(objects, func(Key, T) bool { return true })
+}
+
+// KeysWhere is SortedKeys for some of the objects, and sorts only those.
+func KeysWhere[T any](objects map[Key]T, wanted func(Key, T) bool) (keys []Key) {
+	for key, obj := range objects {
+		if wanted(key, obj) {
+			keys = append(keys, key)
+		}
+	}
+	slices.SortFunc(keys, func(a, b Key) int { return cmp.Compare(a.String(), b.String()) })
+	return keys
 }
 
 // Subscription is OLMv0's, with where it was read.
@@ -195,15 +206,28 @@ func (inv *Inventory) CSVOf(sub *Subscription) *v1alpha1.ClusterServiceVersion {
 
 // groupsIn returns the OperatorGroups of a namespace.
 func (inv *Inventory) groupsIn(namespace string) []Key {
-	return slices.DeleteFunc(SortedKeys(inv.groups), func(key Key) bool { return key.Namespace != namespace })
+	return KeysWhere(inv.groups, func(key Key, _ *operatorsv1.OperatorGroup) bool { return key.Namespace == namespace })
 }
 
 // ManualIn names a Subscription that holds back the upgrades of a whole namespace, or returns "".
 func (inv *Inventory) ManualIn(namespace string) string {
-	for _, key := range SortedKeys(inv.Subscriptions) {
-		if key.Namespace == namespace && inv.Subscriptions[key].IsManual() {
-			return key.Name
+	var first string
+	for key, sub := range inv.Subscriptions {
+		if key.Namespace == namespace && sub.IsManual() && (first == "" || key.Name < first) {
+			first = key.Name
 		}
 	}
-	return inv.Manual[namespace]
+	return cmp.Or(first, inv.Manual[namespace])
+}
+
+// Forget removes a Subscription and a CSV, with its OperatorCondition.
+func (inv *Inventory) Forget(sub, csv Key) {
+	delete(inv.Subscriptions, sub)
+	delete(inv.CSVs, csv)
+	delete(inv.conditions, csv)
+}
+
+// ForgetGroups removes the OperatorGroups of a namespace.
+func (inv *Inventory) ForgetGroups(namespace string) {
+	maps.DeleteFunc(inv.groups, func(key Key, _ *operatorsv1.OperatorGroup) bool { return key.Namespace == namespace })
 }

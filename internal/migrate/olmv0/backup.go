@@ -35,6 +35,8 @@ const (
 	moving    stage = "Moving"
 	moved     stage = "Moved"
 	returning stage = "Returning"
+	// returned is the end of a rollback that OLMv0 has not confirmed.
+	returned stage = "Returned"
 )
 
 // disposition is what a takeover does with an object.

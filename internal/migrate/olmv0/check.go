@@ -29,7 +29,7 @@ type checker struct {
 	source      release.Bundle
 	staysPinned bool
 	backup      *Backup
-	changes     []Change
+	changes     []convert.Change
 }
 
 // check judges a Subscription. A name, if given, is the one that an earlier check has promised to the extension.
@@ -75,16 +75,12 @@ func (c *checker) checkUpgrade(ctx context.Context) error {
 	if status.CurrentCSV == "" || status.CurrentCSV == status.InstalledCSV {
 		return nil
 	}
-	if ref := status.InstallPlanRef; ref != nil && ref.Name != "" {
-		plan, err := c.m.read(ctx, refTo(installPlanKind, Key{Namespace: c.sub.Namespace, Name: ref.Name}))
-		if err != nil {
-			return err
-		}
-		if plan != nil && !plan.get("spec.approved").Bool() && plan.get("status.phase").Str == string(v1alpha1.InstallPlanPhaseRequiresApproval) {
-			c.staysPinned = true
-			c.Notef("the upgrade to %s waits for approval, and is dropped; raise the version after the move", status.CurrentCSV)
-			return nil
-		}
+	if waits, err := c.m.awaitsApproval(ctx, c.sub); err != nil {
+		return err
+	} else if waits {
+		c.staysPinned = true
+		c.Notef("the upgrade to %s waits for approval, and is dropped with its InstallPlan; raise the version after the move", status.CurrentCSV)
+		return nil
 	}
 	c.Problemf("an upgrade to %s is in flight; let it finish", status.CurrentCSV)
 	return nil
@@ -133,17 +129,11 @@ func (c *checker) makeBackup(ctx context.Context) error {
 
 	owned, ownedErr := c.m.ownedObjects(ctx, c.csv)
 	unlabelled, unlabelledErr := c.m.unlabelledObjects(ctx, c.csv)
-	plans, plansErr := c.m.listMetadata(ctx, installPlanKind, c.sub.Namespace, "")
+	plans, plansErr := c.m.installPlansOf(ctx, c.sub)
 	if err := errors.Join(ownedErr, unlabelledErr, plansErr); err != nil {
 		return err
 	}
-	for _, plan := range plans {
-		for _, owner := range plan.OwnerReferences {
-			if owner.UID == c.sub.UID {
-				b.InstallPlans = append(b.InstallPlans, plan.ref())
-			}
-		}
-	}
+	b.InstallPlans = plans
 	// What another operator owns too stays with that one: deleting the CSV takes only this one's reference away.
 	others := slices.DeleteFunc(slices.Concat(owned, unlabelled), func(obj *object) bool { return len(c.coOwners(obj)) > 0 })
 	if err := c.m.addUnrendered(ctx, b, c.csv, others); err != nil {

@@ -6,7 +6,6 @@ package olmv0
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,8 +14,7 @@ import (
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/types"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
@@ -28,11 +26,11 @@ import (
 // DefaultSettle is ample for a controller's cache, which is usually milliseconds behind.
 const DefaultSettle = time.Second
 
+// settlesForOLMv0 is how many times as long OLMv0 is given to act, before it counts as absent.
+const settlesForOLMv0 = 5
+
 // The pause between two looks at the cluster grows from the one to the other.
 const firstPoll, lastPoll = 10 * time.Millisecond, 250 * time.Millisecond
-
-// conflicts paces the retries of a write to an object that controllers write too.
-var conflicts = wait.Backoff{Steps: 20, Duration: 20 * time.Millisecond, Jitter: 1}
 
 // The kinds that a migration reads.
 var (
@@ -62,35 +60,24 @@ type Migrator struct {
 	Settle time.Duration
 	// Copy, if set, is given each backup before the first write of its takeover.
 	Copy func(*Backup) error
-	// Report is reported of each step.
+	// Report is told of each step.
 	Report func(subscription Key, step string)
-}
 
-// Inventory reads OLMv0's objects and the ClusterExtensions from the cluster.
-func (m *Migrator) Inventory(ctx context.Context) (*convert.Inventory, error) {
-	inv := convert.NewInventory()
-	for _, kind := range []schema.GroupVersionKind{subscriptionKind, operatorGroupKind, catalogSourceKind, csvKind, conditionKind, extensionKind} {
-		var selector string
-		if kind == csvKind {
-			selector = "!" + manifest.OLMv0CopiedFromLabel // There is a copy in every namespace that an operator serves.
-		}
-		items, err := list[json.RawMessage](ctx, m.Client, kind, "", selector)
-		if err != nil {
-			return nil, err
-		}
-		for _, item := range items {
-			if found := inv.Add(*item, convert.Origin{}); len(found.Problems) > 0 {
-				return nil, errors.New(found.Problems[0])
-			}
-		}
-	}
-	return inv, nil
+	known *survey
 }
 
 // move is what a takeover and a rollback share.
 type move struct {
 	*Migrator
 	backup *Backup
+	// csv and sub are the backup's.
+	csv *v1alpha1.ClusterServiceVersion
+	sub *convert.Subscription
+}
+
+func (m *Migrator) moveOf(b *Backup) (move, error) {
+	decoded := move{Migrator: m, backup: b, csv: &v1alpha1.ClusterServiceVersion{}, sub: &convert.Subscription{}}
+	return decoded, errors.Join(b.CSV.into(decoded.csv), b.Subscription.into(decoded.sub))
 }
 
 func (m move) reportf(format string, args ...any) {
@@ -130,22 +117,21 @@ func await(ctx context.Context, waitingFor func() (string, error)) error {
 const csvFinalizer = manifest.OLMv0Group + "/csv-cleanup"
 
 // awaitGone waits for a deletion. It takes OLMv0's finalizer off a CSV when no OLMv0 is there to do that.
-func (m *Migrator) awaitGone(ctx context.Context, obj *object) error {
-	const settlesForOLMv0 = 5
+func (m *Migrator) awaitGone(ctx context.Context, ref manifest.Ref, uid types.UID) error {
 	deadline := time.Now().Add(settlesForOLMv0 * m.Settle)
 	return await(ctx, func() (string, error) {
-		current, err := m.readMetadata(ctx, obj.ref())
-		if current == nil || current.UID != obj.UID {
+		current, err := m.readMetadata(ctx, ref)
+		if current == nil || current.UID != uid {
 			return "", err
 		}
 		if slices.Contains(current.Finalizers, csvFinalizer) && time.Now().After(deadline) {
-			_, err = m.editMetadata(ctx, obj.ref(), func(meta *metav1.ObjectMeta) {
+			_, err = m.Client.EditMetadata(ctx, ref, func(meta *metav1.ObjectMeta) {
 				if meta.DeletionTimestamp != nil {
 					meta.Finalizers = slices.DeleteFunc(meta.Finalizers, func(name string) bool { return name == csvFinalizer })
 				}
 			})
 		}
-		return fmt.Sprintf("%s to go; it has the finalizers %v", obj.ref(), current.Finalizers), err
+		return fmt.Sprintf("%s to go; it has the finalizers %v", ref, current.Finalizers), err
 	})
 }
 

@@ -2,18 +2,14 @@ package olmv0
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/format/manifest"
@@ -81,6 +77,15 @@ func (m *Migrator) read(ctx context.Context, ref manifest.Ref) (*object, error) 
 	return &obj, nil
 }
 
+// readAs is read for a kind whose Go type loses nothing that the caller needs.
+func readAs[T any](ctx context.Context, m *Migrator, ref manifest.Ref) (*T, error) {
+	var obj T
+	if found, err := m.Client.Get(ctx, ref, &obj); !found {
+		return nil, err
+	}
+	return &obj, nil
+}
+
 // readMetadata is read without the fields outside the metadata.
 func (m *Migrator) readMetadata(ctx context.Context, ref manifest.Ref) (*object, error) {
 	var obj object
@@ -91,27 +96,9 @@ func (m *Migrator) readMetadata(ctx context.Context, ref manifest.Ref) (*object,
 	return &obj, nil
 }
 
-// list returns nothing where the cluster does not serve the kind. An empty namespace stands for all.
-func list[T any](ctx context.Context, c *kube.Client, kind schema.GroupVersionKind, namespace, selector string) (items []*T, _ error) {
-	resource, err := c.Resource(ctx, kind)
-	if kube.IsAbsent(err) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	for item, err := range kube.List[T](ctx, c, kube.Query{Resource: resource.GroupVersionResource, Namespace: namespace, LabelSelector: selector}) {
-		if err != nil {
-			return nil, err
-		}
-		items = append(items, item)
-	}
-	return items, nil
-}
-
-// listMetadata is list without the fields outside the metadata.
+// listMetadata returns nothing where the cluster does not serve the kind. An empty namespace stands for all.
 func (m *Migrator) listMetadata(ctx context.Context, kind schema.GroupVersionKind, namespace, selector string) (objects []*object, _ error) {
-	items, err := list[metav1.PartialObjectMetadata](ctx, m.Client, kind, namespace, selector)
+	items, err := kube.AllOfKind[metav1.PartialObjectMetadata](ctx, m.Client, kind, namespace, selector)
 	for _, item := range items {
 		item.SetGroupVersionKind(kind)
 		objects = append(objects, &object{PartialObjectMetadata: *item})
@@ -120,14 +107,14 @@ func (m *Migrator) listMetadata(ctx context.Context, kind schema.GroupVersionKin
 }
 
 // create sends obj without what the server sets.
-func (m *Migrator) create(ctx context.Context, obj *object) error {
+func (m *Migrator) create(ctx context.Context, obj *object, dryRun bool) error {
 	fresh := obj.with("status", nil)
 	fresh.ObjectMeta = metav1.ObjectMeta{
 		Name: obj.Name, Namespace: obj.Namespace, Labels: obj.Labels, Annotations: obj.Annotations, OwnerReferences: obj.OwnerReferences,
 	}
 	body, err := fresh.MarshalJSON()
 	if err == nil {
-		_, err = m.Client.Create(ctx, obj.ref(), body, false)
+		_, err = m.Client.Create(ctx, obj.ref(), body, dryRun)
 	}
 	return err
 }
@@ -135,31 +122,6 @@ func (m *Migrator) create(ctx context.Context, obj *object) error {
 // remove deletes this very object, and not a later one of its name.
 func (m *Migrator) remove(ctx context.Context, obj *object, dependents metav1.DeletionPropagation) error {
 	return m.Client.Delete(ctx, obj.ref(), metav1.Preconditions{UID: &obj.UID}, dependents)
-}
-
-// editMetadata changes an object's labels, annotations, owners, finalizers and field managers, and writes only if that
-// makes a difference. An object that does not exist is no error.
-func (m *Migrator) editMetadata(ctx context.Context, ref manifest.Ref, edit func(*metav1.ObjectMeta)) (wrote bool, _ error) {
-	err := retry.RetryOnConflict(conflicts, func() error {
-		current, err := m.readMetadata(ctx, ref)
-		if current == nil {
-			return err
-		}
-		next := current.DeepCopy()
-		edit(&next.ObjectMeta)
-		if wrote = !equality.Semantic.DeepEqual(next.ObjectMeta, current.ObjectMeta); !wrote {
-			return nil
-		}
-		patch, err := client.MergeFromWithOptions(&current.PartialObjectMetadata, client.MergeFromWithOptimisticLock{}).Data(next)
-		if err != nil {
-			return err
-		}
-		return m.Client.MergePatch(ctx, ref, json.RawMessage(patch))
-	})
-	if kube.IsAbsent(err) {
-		return false, nil
-	}
-	return wrote, err
 }
 
 func (m *Migrator) removeIf(ctx context.Context, ref manifest.Ref, should func(*object) bool) error {

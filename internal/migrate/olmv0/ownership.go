@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -63,15 +64,15 @@ var localKinds = []schema.GroupKind{
 	manifest.Deployment, manifest.Service, manifest.ServiceAccount, manifest.Secret, manifest.ConfigMap, manifest.Role, manifest.RoleBinding,
 }
 
-// ownedObjects returns the metadata of what a CSV, or a copy of it, owns now.
-func (m *Migrator) ownedObjects(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
+// labelledObjects returns the metadata of what has the labels of a CSV, or of a copy of it, now.
+func (m *Migrator) labelledObjects(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
 	var candidates []*object
 	for i, kind := range slices.Concat(labelledKinds, localKinds) {
-		namespace, selector := csv.Namespace, ""
+		namespace := csv.Namespace
 		if i < len(labelledKinds) {
-			namespace, selector = "", manifest.OLMv0OwnerLabel+"="+csv.Name
+			namespace = ""
 		}
-		found, err := m.listMetadata(ctx, kind.WithVersion("v1"), namespace, selector)
+		found, err := m.listMetadata(ctx, kind.WithVersion("v1"), namespace, manifest.OLMv0OwnerLabel+"="+csv.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -85,24 +86,22 @@ func (m *Migrator) ownedObjects(ctx context.Context, csv *v1alpha1.ClusterServic
 	}), nil
 }
 
+// ownedObjects adds to those the objects that have only an owner reference to the CSV.
+func (m *Migrator) ownedObjects(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
+	labelled, labelledErr := m.labelledObjects(ctx, csv)
+	referring, referringErr := m.ownedBy(ctx, csvKind.Kind, convert.KeyOf(csv))
+	return slices.Concat(labelled, referring), errors.Join(labelledErr, referringErr)
+}
+
 // unlabelledObjects returns what OLMv0 made for a CSV without marking it as the CSV's.
 func (m *Migrator) unlabelledObjects(ctx context.Context, csv *v1alpha1.ClusterServiceVersion) ([]*object, error) {
-	var apis []string
+	var found []*object
 	for _, crd := range csv.Spec.CustomResourceDefinitions.Owned {
-		apis = append(apis, crd.Name)
+		found = append(found, m.known.aggregated[crd.Name]...)
 	}
 	for _, api := range csv.Spec.APIServiceDefinitions.Owned {
-		apis = append(apis, api.GetName())
+		found = append(found, m.known.aggregated[api.GetName()]...)
 	}
-	roles, err := m.listMetadata(ctx, manifest.ClusterRole.WithVersion("v1"), "", "")
-	if err != nil {
-		return nil, err
-	}
-	found := slices.DeleteFunc(roles, func(role *object) bool {
-		return !isAggregated(role) ||
-			!slices.ContainsFunc(role.OwnerReferences, func(owner metav1.OwnerReference) bool { return slices.Contains(apis, owner.Name) })
-	})
-
 	refs := conditionRefs(convert.KeyOf(csv))
 	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
 		name := strings.ReplaceAll(d.Name, ".", "-") + "-service-auth-reader"
@@ -208,5 +207,5 @@ func restorable(obj *object) *object {
 }
 
 func isServingSecret(obj *object) bool {
-	return obj.ref().Is(manifest.Secret) && obj.get("data.olmCAKey").Exists()
+	return obj.ref().Is(manifest.Secret) && obj.get("data."+manifest.OLMv0CAKey).Exists()
 }

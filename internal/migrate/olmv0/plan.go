@@ -23,12 +23,14 @@ type Plan struct {
 	Moved   bool `json:"moved,omitempty"`
 	convert.Findings
 	Extension *v1.ClusterExtension `json:"extension,omitempty"`
-	Changes   []Change             `json:"changes,omitempty"`
+	Changes   []convert.Change     `json:"changes,omitempty"`
 
 	// Backup is set when the plan is ready.
 	Backup *Backup `json:"-"`
 	// After holds the plans that must have been carried out before this one is.
 	After []*Plan `json:"-"`
+	// Unconfirmed says, after a rollback, that no OLMv0 has looked at the CSV, so that the backup stays.
+	Unconfirmed bool `json:"-"`
 	// Err is set when there is no verdict, because the cluster or a registry failed.
 	Err error `json:"-"`
 
@@ -46,11 +48,12 @@ func (p *Plan) refusef(format string, args ...any) {
 // Check judges the named Subscriptions, or without names all, and returns them in the order in which they must move.
 // It writes nothing.
 func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
-	inv, backups, err := m.readState(ctx)
+	backups, err := m.readSurvey(ctx)
 	if err != nil {
 		return nil, err
 	}
-	open := map[Key]bool{}
+	maps.DeleteFunc(backups, func(_ Key, b *Backup) bool { return b.Stage == returned })
+	inv, open := m.known.inv, map[Key]bool{}
 	for key := range inv.Subscriptions {
 		open[key] = true
 	}
@@ -72,21 +75,6 @@ func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
 		}
 	}
 	return orderTakeovers(inv, plans), ctx.Err()
-}
-
-// readState reads the inventory and the backups, which remember the Manual Subscriptions that have moved.
-func (m *Migrator) readState(ctx context.Context) (*convert.Inventory, map[Key]*Backup, error) {
-	inv, err := m.Inventory(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	backups, err := m.Backups(ctx)
-	for _, key := range convert.SortedKeys(backups) {
-		if backups[key].Subscription.get("spec.installPlanApproval").Str == string(v1alpha1.ApprovalManual) && inv.Subscriptions[key] == nil {
-			inv.Manual[key.Namespace] = key.Name
-		}
-	}
-	return inv, backups, err
 }
 
 func (m *Migrator) plan(ctx context.Context, inv *convert.Inventory, key Key, b *Backup) (*Plan, error) {
@@ -132,8 +120,9 @@ func orderTakeovers(inv *convert.Inventory, plans map[Key]*Plan) []*Plan {
 			byCSV[convert.KeyOf(plan.csv)] = plan
 		}
 	}
+	dependents := convert.KeysWhere(inv.CSVs, func(_ Key, csv *v1alpha1.ClusterServiceVersion) bool { return convert.HasRequirements(csv) })
 	for _, plan := range byCSV {
-		for _, key := range convert.SortedKeys(inv.CSVs) {
+		for _, key := range dependents {
 			switch dependent := byCSV[key]; {
 			case !convert.DependsOn(inv.CSVs[key], plan.csv, plan.pkg):
 			case dependent != nil:
@@ -147,10 +136,12 @@ func orderTakeovers(inv *convert.Inventory, plans map[Key]*Plan) []*Plan {
 	ordered := inOrder(slices.SortedFunc(maps.Values(plans), func(a, b *Plan) int {
 		return cmp.Compare(fmt.Sprint(a.manual, a.key), fmt.Sprint(b.manual, b.key))
 	}), "depends on it")
+	staying := convert.KeysWhere(inv.Subscriptions, func(key Key, sub *convert.Subscription) bool {
+		return !sub.IsManual() && (plans[key] == nil || !plans[key].Ready)
+	})
 	for _, plan := range ordered {
-		for _, key := range convert.SortedKeys(inv.Subscriptions) {
-			stays := plans[key] == nil || !plans[key].Ready
-			if plan.manual && plan.Ready && stays && key.Namespace == plan.key.Namespace && !inv.Subscriptions[key].IsManual() {
+		for _, key := range staying {
+			if plan.manual && plan.Ready && key.Namespace == plan.key.Namespace {
 				plan.Notef("its Manual approval also holds back %s, which OLMv0 will upgrade from then on; make that one Manual first", key)
 			}
 		}

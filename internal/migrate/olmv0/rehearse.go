@@ -17,15 +17,6 @@ import (
 	"olmx.dev/olmx/internal/plan/release"
 )
 
-// Change is what a takeover does to one object.
-type Change struct {
-	// Action is adopt, create, share, delete or release.
-	Action string `json:"action"`
-	manifest.Ref
-	// Fields are those that get another value, apart from the metadata and the certificates.
-	Fields []string `json:"fields,omitempty"`
-}
-
 // handedOver shows the cluster as the controller will find it.
 type handedOver struct {
 	observe.Direct
@@ -70,11 +61,11 @@ func (c *checker) rehearse(ctx context.Context) error {
 		if preview.Action == plan.Replace {
 			c.Problemf("%s would have to be deleted and made anew, since a field that cannot change differs from the bundle's", preview.Ref)
 		}
-		c.changes = append(c.changes, Change{Action: string(preview.Action), Ref: preview.Ref, Fields: changedFields(preview)})
+		c.changes = append(c.changes, convert.Change{Action: string(preview.Action), Ref: preview.Ref, Fields: changedFields(preview)})
 	}
 	for _, change := range next.Changes {
 		if change.Action == plan.Share {
-			c.changes = append(c.changes, Change{Action: string(plan.Share), Ref: change.Object.Ref})
+			c.changes = append(c.changes, convert.Change{Action: string(plan.Share), Ref: change.Object.Ref})
 		}
 	}
 	gone := append([]manifest.Ref{c.backup.Subscription.ref(), c.backup.CSV.ref()}, c.backup.InstallPlans...)
@@ -83,11 +74,11 @@ func (c *checker) rehearse(ctx context.Context) error {
 		case replaced:
 			gone = append(gone, saved.Object.ref())
 		case released:
-			c.changes = append(c.changes, Change{Action: "release", Ref: saved.Object.ref()})
+			c.changes = append(c.changes, convert.Change{Action: "release", Ref: saved.Object.ref()})
 		}
 	}
 	for _, ref := range gone {
-		c.changes = append(c.changes, Change{Action: "delete", Ref: ref})
+		c.changes = append(c.changes, convert.Change{Action: "delete", Ref: ref})
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package olmv0
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,101 +10,45 @@ import (
 	"strings"
 	"time"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/migrate/convert"
-	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/plan/live"
 )
 
 // blockingKubeVersion is a minKubeVersion that keeps OLMv0 from installing a new CSV in the moment before it is frozen.
 const blockingKubeVersion = "999.0.0"
 
-// PlanRollback judges the return of the named Subscriptions, or without names of all that have a backup, and orders
-// them. Those of fromFile stand in for backups that the cluster has lost. It writes nothing.
-func (m *Migrator) PlanRollback(ctx context.Context, names []Key, fromFile map[Key]*Backup) ([]*Plan, error) {
-	stored, err := m.Backups(ctx)
-	if err != nil {
-		return nil, err
-	}
-	backups := map[Key]*Backup{}
-	maps.Copy(backups, fromFile)
-	maps.Copy(backups, stored)
-	all := map[Key]*Plan{}
-	for key, b := range backups {
-		if all[key], err = planOf(b); err != nil {
-			return nil, err
-		}
-	}
-	if len(names) == 0 {
-		names = convert.SortedKeys(all)
-	}
-	var plans []*Plan
-	for _, key := range names {
-		plan := all[key]
-		if plan == nil {
-			plans = append(plans, unknown(key, "backup", convert.SortedKeys(all)))
-			continue
-		}
-		if err := m.checkRollback(ctx, plan); err != nil {
-			plan.Err = err
-			plan.refusef("it could not be checked: %v", err)
-		}
-		for _, other := range convert.SortedKeys(all) {
-			switch provider := all[other]; {
-			case !convert.DependsOn(plan.csv, provider.csv, provider.pkg):
-			case slices.Contains(names, other):
-				plan.After = append(plan.After, provider)
-			default:
-				plan.refusef("it depends on %s, which OLMv0 would install a second time; roll the two back together", other)
-			}
-		}
-		plans = append(plans, plan)
-	}
-	return inOrder(plans, "is needed by it"), nil
-}
-
-func (m *Migrator) checkRollback(ctx context.Context, plan *Plan) error {
-	b := plan.Backup
-	sub, err := m.read(ctx, b.Subscription.ref())
-	if err != nil {
-		return err
-	}
-	if sub != nil {
-		if installed := sub.get("status.installedCSV").Str; installed != "" && installed != b.CSV.Name {
-			plan.refusef("the Subscription exists, and has installed %s; the backup is of %s", installed, b.CSV.Name)
-		}
-	}
-	ext, err := m.extension(ctx, b)
-	if ext == nil {
-		return err
-	}
-	head, err := ledger.New(m.Client, m.Namespace).Head(ctx, ext.Name)
-	if head != nil && head.Bundle.Name != b.CSV.Name {
-		plan.refusef("olmx has gone on to %s, and the backup is of %s; go back first with olmx rollback %s", head.Bundle.Name, b.CSV.Name, ext.Name)
-	}
-	return err
-}
-
 // rollback is one operator on its way back to OLMv0.
-type rollback struct{ move }
+type rollback struct {
+	move
+	// confirmed says that OLMv0 has been seen to look after the CSV.
+	confirmed bool
+}
 
 // Rollback carries out a plan of PlanRollback, from whatever point the takeover, or an earlier rollback, has reached.
 //
 // OLMv0 deletes what names a CSV that does not exist, installs anew for a Subscription without its CSV, and deploys a
 // CSV without its Subscription's config. So the CSV comes first, and stays frozen until all else is back.
 func (m *Migrator) Rollback(ctx context.Context, plan *Plan) error {
-	r := &rollback{move{m, plan.Backup}}
-	if err := runSteps(ctx, r.leaveOLMX, r.restoreCSV, r.restoreObjects, r.restoreSubscription, r.thaw, r.removeAdded); err != nil {
+	decoded, err := m.moveOf(plan.Backup)
+	if err != nil {
 		return err
+	}
+	r := &rollback{move: decoded}
+	err = runSteps(ctx, r.leaveOLMX, r.restoreCSV, r.restoreObjects, r.restoreSubscription, r.thaw, r.awaitVerdict, r.restoreCopies, r.removeAdded)
+	if err != nil {
+		return err
+	}
+	if plan.Unconfirmed = !r.confirmed; plan.Unconfirmed {
+		r.backup.Stage = returned
+		return r.save(ctx, r.backup)
 	}
 	secret := refTo(manifest.Secret.WithVersion("v1"), Key{Namespace: m.Namespace, Name: r.backup.secretName()})
 	return m.Client.Delete(ctx, secret, metav1.Preconditions{}, metav1.DeletePropagationBackground)
@@ -137,11 +82,10 @@ func (r *rollback) leaveOLMX(ctx context.Context) error {
 			return err
 		}
 	}
-	leaving := &object{PartialObjectMetadata: metav1.PartialObjectMetadata{TypeMeta: ext.TypeMeta, ObjectMeta: ext.ObjectMeta}}
-	if err := r.remove(ctx, leaving, metav1.DeletePropagationBackground); err != nil {
+	if err := r.Client.Delete(ctx, ref, metav1.Preconditions{UID: &ext.UID}, metav1.DeletePropagationBackground); err != nil {
 		return err
 	}
-	return r.awaitGone(ctx, leaving)
+	return r.awaitGone(ctx, ref, ext.UID)
 }
 
 // readUnlessDeleting reads an object. One that is being deleted is waited for, and counts as absent.
@@ -150,7 +94,7 @@ func (r *rollback) readUnlessDeleting(ctx context.Context, ref manifest.Ref) (*o
 	if obj == nil || obj.DeletionTimestamp == nil {
 		return obj, err
 	}
-	return nil, r.awaitGone(ctx, obj)
+	return nil, r.awaitGone(ctx, ref, obj.UID)
 }
 
 func (r *rollback) restoreCSV(ctx context.Context) error {
@@ -162,25 +106,29 @@ func (r *rollback) restoreCSV(ctx context.Context) error {
 	if current == nil {
 		r.reportf("restoring the CSV %s", saved.Name)
 		current = saved.with("spec.minKubeVersion", blockingKubeVersion)
-		if err := r.create(ctx, current); err != nil {
+		if err := r.create(ctx, current, false); err != nil {
 			return err
 		}
 	}
+	var csv v1alpha1.ClusterServiceVersion
+	if err := current.into(&csv); err != nil {
+		return err
+	}
 	spec := tree{}
-	if current.get("spec.minKubeVersion").Str == blockingKubeVersion {
+	if csv.Spec.MinKubeVersion == blockingKubeVersion {
 		spec["minKubeVersion"] = saved.get("spec.minKubeVersion").Value()
 		// With the status come the dates of the certificates, without which OLMv0 would replace them.
 		status := json.RawMessage(saved.with("status.reason", convert.FrozenReason).get("status").Raw)
 		if err := r.Client.MergePatch(ctx, saved.ref(), tree{"status": status}, "status"); err != nil {
 			return err
 		}
-	} else if !isFrozen(current) {
+	} else if !isFrozen(&csv) {
 		if err := r.freeze(ctx, saved.ref()); err != nil {
 			return err
 		}
 	}
-	if webhooks := saved.get("spec.webhookdefinitions"); webhooks.Exists() && !current.get("spec.webhookdefinitions").Exists() {
-		spec["webhookdefinitions"] = json.RawMessage(webhooks.Raw)
+	if len(r.csv.Spec.WebhookDefinitions) > 0 && len(csv.Spec.WebhookDefinitions) == 0 {
+		spec["webhookdefinitions"] = json.RawMessage(saved.get("spec.webhookdefinitions").Raw)
 	}
 	if len(spec) == 0 {
 		return nil
@@ -198,8 +146,8 @@ func (r *rollback) restoreSubscription(ctx context.Context) error {
 		r.reportf("restoring the Subscription")
 		fresh := *saved
 		fresh.Annotations = maps.Clone(saved.Annotations)
-		delete(fresh.Annotations, "olm.generated-by") // OLMv0 resolves nothing while the InstallPlan named there is missing.
-		if err := r.create(ctx, &fresh); err != nil {
+		delete(fresh.Annotations, generatedByAnnotation)
+		if err := r.create(ctx, &fresh, false); err != nil {
 			return err
 		}
 	}
@@ -217,17 +165,17 @@ func (r *rollback) linkSubscription(ctx context.Context) error {
 	since := time.Now()
 	return await(ctx, func() (string, error) {
 		const what = "OLMv0 to leave the Subscription's installedCSV alone"
-		current, err := r.read(ctx, ref)
+		current, err := readAs[convert.Subscription](ctx, r.Migrator, ref)
 		if current == nil {
 			return ref.String(), err
 		}
-		if current.get("status.installedCSV").Str == "" {
+		if current.Status.InstalledCSV == "" {
 			since = time.Now()
 			status := tree{"installedCSV": name, "currentCSV": name, "state": v1alpha1.SubscriptionStateAtLatest, "lastUpdated": metav1.Now()}
 			return what, r.Client.MergePatch(ctx, ref, tree{"status": status}, "status")
 		}
 		quiet := r.Settle
-		if current.get("status.conditions").Exists() {
+		if len(current.Status.Conditions) > 0 {
 			quiet *= whileOLMv0Writes
 		}
 		if time.Since(since) < quiet {
@@ -245,7 +193,7 @@ func (r *rollback) restoreInstallPlans(ctx context.Context) error {
 	}
 	owner := metav1.OwnerReference{APIVersion: sub.APIVersion, Kind: sub.Kind, Name: sub.Name, UID: sub.UID}
 	for _, ref := range r.backup.InstallPlans {
-		if _, err := r.editMetadata(ctx, ref, func(meta *metav1.ObjectMeta) { setOwner(meta, owner) }); err != nil {
+		if _, err := r.Client.EditMetadata(ctx, ref, func(meta *metav1.ObjectMeta) { setOwner(meta, owner) }); err != nil {
 			return err
 		}
 	}
@@ -254,11 +202,70 @@ func (r *rollback) restoreInstallPlans(ctx context.Context) error {
 
 func (r *rollback) thaw(ctx context.Context) error {
 	r.reportf("thawing the CSV")
-	reason := r.backup.CSV.get("status.reason").Str
-	if reason == string(convert.FrozenReason) {
-		reason = string(v1alpha1.CSVReasonInstallSuccessful)
+	reason := r.csv.Status.Reason
+	if reason == convert.FrozenReason {
+		reason = v1alpha1.CSVReasonInstallSuccessful
 	}
 	return r.Client.MergePatch(ctx, r.backup.CSV.ref(), tree{"status": tree{"reason": reason}}, "status")
+}
+
+// awaitVerdict waits until the CSV has stayed Succeeded for a while. That status is the backup's own, so it counts only
+// together with the finalizer that OLMv0 puts on a CSV when it first sees one.
+func (r *rollback) awaitVerdict(ctx context.Context) error {
+	const steadyFor = 3
+	since := time.Now()
+	return await(ctx, func() (string, error) {
+		csv, err := readAs[v1alpha1.ClusterServiceVersion](ctx, r.Migrator, r.backup.CSV.ref())
+		if csv == nil {
+			return "", cmp.Or(err, fmt.Errorf("someone has deleted the %s; the backup stays", r.backup.CSV.ref()))
+		}
+		if status := csv.Status; status.Phase != v1alpha1.CSVPhaseSucceeded {
+			since = time.Now()
+			return fmt.Sprintf("the CSV %s to succeed, and the backup stays; it is %s: %s: %s", csv.Name, status.Phase, status.Reason, status.Message), nil
+		}
+		steady := steadyFor * r.Settle
+		if r.confirmed = slices.Contains(csv.Finalizers, csvFinalizer); !r.confirmed {
+			steady = settlesForOLMv0 * DefaultSettle
+		}
+		if time.Since(since) < steady {
+			return "OLMv0 to look at the CSV " + csv.Name, nil
+		}
+		return "", nil
+	})
+}
+
+// restoreCopies gives the RBAC in each target namespace its owner back, the copy of the CSV there. OLMv0 sets that only
+// on what it creates, and nothing else would ever delete them.
+func (r *rollback) restoreCopies(ctx context.Context) error {
+	for _, saved := range r.backup.Objects {
+		obj := saved.Object
+		if obj.Namespace == "" || obj.Namespace == r.csv.Namespace || !slices.ContainsFunc(obj.OwnerReferences, isOLMv0) {
+			continue
+		}
+		if err := r.ensureCopy(ctx, obj.Namespace); err != nil {
+			return err
+		}
+		if err := r.restore(ctx, obj); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ensureCopy makes the copy of the CSV if OLMv0 has not got round to it.
+func (r *rollback) ensureCopy(ctx context.Context, namespace string) error {
+	copied := *r.backup.CSV
+	copied.Namespace, copied.OwnerReferences = namespace, nil
+	copied.Labels, copied.Annotations = map[string]string{manifest.OLMv0CopiedFromLabel: r.csv.Namespace}, maps.Clone(copied.Annotations)
+	delete(copied.Annotations, manifest.OLMv0TargetsAnnotation)
+	if err := r.create(ctx, &copied, false); err != nil && !apierrors.IsAlreadyExists(err) {
+		return client.IgnoreNotFound(err) // The namespace has gone.
+	}
+	current, err := readAs[v1alpha1.ClusterServiceVersion](ctx, r.Migrator, copied.ref())
+	if current == nil || current.Status.Reason != "" {
+		return err
+	}
+	return r.Client.MergePatch(ctx, copied.ref(), tree{"status": tree{"phase": v1alpha1.CSVPhaseSucceeded, "reason": v1alpha1.CSVReasonCopied}}, "status")
 }
 
 // removeAdded deletes what olmx made beside OLMv0's objects, but never a CRD, which holds data.
@@ -277,133 +284,4 @@ func (r *rollback) removeAdded(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// olmManager is the field manager of OLMv0's own writes.
-const olmManager = "olm"
-
-func (r *rollback) restoreObjects(ctx context.Context) error {
-	r.reportf("handing the objects back")
-	for _, owners := range []bool{true, false} { // An OperatorCondition owns its RBAC, so it goes first.
-		for _, saved := range r.backup.Objects {
-			if saved.Object.ref().Is(manifest.OperatorCondition) != owners {
-				continue
-			}
-			if err := r.restore(ctx, saved.Object); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (r *rollback) restore(ctx context.Context, saved *object) error {
-	owners, err := r.presentOwners(ctx, saved)
-	if err != nil {
-		return err
-	}
-	current, err := r.readUnlessDeleting(ctx, saved.ref())
-	if err != nil {
-		return err
-	}
-	if current == nil {
-		if saved.ref().Is(manifest.CRD, manifest.ConfigMap, manifest.Secret) && !isServingSecret(saved) {
-			r.reportf("%s is gone, and the backup does not hold its content", saved.ref())
-			return nil
-		}
-		fresh := *saved
-		if saved.ref().Is(manifest.Service) && saved.get("spec.clusterIP").Str != "None" {
-			fresh = *saved.with("spec.clusterIP", nil).with("spec.clusterIPs", nil) // Another Service may have the address by now.
-		}
-		fresh.OwnerReferences = owners
-		// OLMv0 makes the OperatorCondition and its RBAC by itself.
-		if err := r.create(ctx, &fresh); !apierrors.IsAlreadyExists(err) {
-			return err
-		}
-	} else if err := r.restoreContent(ctx, saved, current); err != nil {
-		return err
-	}
-	_, err = r.editMetadata(ctx, saved.ref(), func(meta *metav1.ObjectMeta) {
-		restoreMetadata(meta, saved)
-		for _, owner := range owners {
-			setOwner(meta, owner)
-		}
-	})
-	return err
-}
-
-// presentOwners returns an object's owner references, with the UIDs that OLMv0's objects have now.
-// One to a copy of the CSV that is not back yet is left out: the garbage collector would act on it.
-func (r *rollback) presentOwners(ctx context.Context, saved *object) (owners []metav1.OwnerReference, _ error) {
-	for _, owner := range saved.OwnerReferences {
-		if isOLMv0(owner) {
-			present, err := r.readMetadata(ctx, manifest.Ref{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: saved.Namespace, Name: owner.Name})
-			if err != nil {
-				return nil, err
-			}
-			if present == nil {
-				continue
-			}
-			owner.UID = present.UID
-		}
-		owners = append(owners, owner)
-	}
-	return owners, nil
-}
-
-func setOwner(meta *metav1.ObjectMeta, owner metav1.OwnerReference) {
-	i := slices.IndexFunc(meta.OwnerReferences, func(old metav1.OwnerReference) bool { return old.Kind == owner.Kind && old.Name == owner.Name })
-	if i < 0 {
-		meta.OwnerReferences = append(meta.OwnerReferences, owner)
-	} else {
-		meta.OwnerReferences[i].UID = owner.UID
-	}
-}
-
-// restoreContent undoes what olmx may have changed and OLMv0 would not notice: it compares only its hash of a
-// Deployment, and reuses a serving Secret as it finds it.
-func (r *rollback) restoreContent(ctx context.Context, saved, current *object) error {
-	var path string
-	switch ref := saved.ref(); {
-	case ref.Is(manifest.Deployment, manifest.APIService):
-		path = "spec"
-	case ref.Is(manifest.CRD):
-		path = "spec.conversion"
-	case isServingSecret(saved):
-		path = "data"
-	}
-	// Until olmx has applied an object, whatever differs is someone else's doing.
-	if path == "" || !saved.get(path).Exists() || current.Annotations[live.StampAnnotation] == "" {
-		return nil
-	}
-	patch, err := jsonpatch.CreateMergePatch([]byte(current.get(path).Raw), []byte(saved.get(path).Raw))
-	if err != nil {
-		return fmt.Errorf("compare %s with its backup: %w", saved.ref(), err)
-	}
-	if string(patch) == "{}" {
-		return nil
-	}
-	body := tree{path: json.RawMessage(patch)}
-	if saved.ref().Is(manifest.CRD) {
-		body = tree{"spec": tree{"conversion": json.RawMessage(patch)}}
-	}
-	return r.Client.MergePatchAs(ctx, olmManager, saved.ref(), body)
-}
-
-// restoreMetadata removes olmx's labels and annotations, and brings back the saved ones that are missing.
-func restoreMetadata(meta *metav1.ObjectMeta, saved *object) {
-	if slices.ContainsFunc(meta.ManagedFields, live.IsOwnEntry) {
-		// With olmx's entry left in place, a second takeover would not move the fields again.
-		meta.ManagedFields = slices.DeleteFunc(slices.Clone(saved.ManagedFields), func(entry metav1.ManagedFieldsEntry) bool {
-			return entry.Manager == kube.FieldManager
-		})
-		if len(meta.ManagedFields) == 0 {
-			meta.ManagedFields = []metav1.ManagedFieldsEntry{{}} // An empty list would mean no change.
-		}
-	}
-	maps.DeleteFunc(meta.Labels, func(key, _ string) bool { return key == manifest.OwnerKindLabel || key == manifest.OwnerNameLabel })
-	for _, key := range []string{live.StampAnnotation, live.FormerOwnerAnnotation, plan.KeptTemplateAnnotation, plan.OperatorGroupAnnotation} {
-		delete(meta.Annotations, key)
-	}
-	meta.Labels, meta.Annotations = labels.Merge(saved.Labels, meta.Labels), labels.Merge(saved.Annotations, meta.Annotations)
 }

@@ -6,9 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -31,8 +29,6 @@ const maxRounds = 50
 // takeover is one operator on its way to olmx.
 type takeover struct {
 	move
-	// csv is the backup's.
-	csv *v1alpha1.ClusterServiceVersion
 	// settled says that OLMv0 has had time to notice the last hand-over.
 	settled bool
 }
@@ -48,7 +44,11 @@ func (m *Migrator) Apply(ctx context.Context, plan *Plan) error {
 			return err
 		}
 	}
-	t := &takeover{move: move{m, plan.Backup}, csv: plan.csv}
+	decoded, err := m.moveOf(plan.Backup)
+	if err != nil {
+		return err
+	}
+	t := &takeover{move: decoded}
 	if m.Copy != nil {
 		if err := m.Copy(t.backup); err != nil {
 			return err
@@ -60,16 +60,19 @@ func (m *Migrator) Apply(ctx context.Context, plan *Plan) error {
 			return err
 		}
 	}
-	return runSteps(ctx, t.leaveOLMv0, t.install, t.cleanUp, t.finish)
+	if err := runSteps(ctx, t.leaveOLMv0, t.install, t.cleanUp, t.finish); err != nil {
+		return err
+	}
+	return m.known.noteMoved(plan)
 }
 
 // recheck renews a plan's backup. The admin may have taken a while to confirm, and an operator that has moved since
 // may have taken an object that both ship.
 func (m *Migrator) recheck(ctx context.Context, plan *Plan) error {
-	inv, _, err := m.readState(ctx)
-	if err != nil {
+	if err := m.refresh(ctx, plan); err != nil {
 		return err
 	}
+	inv := m.known.inv
 	sub := inv.Subscriptions[plan.key]
 	if sub == nil {
 		plan.refusef("the Subscription has gone since it was checked")
@@ -91,16 +94,21 @@ func (m *Migrator) recheck(ctx context.Context, plan *Plan) error {
 // leaveOLMv0 looks at the CSV anew before each step, since OLMv0 can thaw it at any time.
 func (t *takeover) leaveOLMv0(ctx context.Context) error {
 	for range maxRounds {
-		csv, csvErr := t.read(ctx, t.backup.CSV.ref())
-		sub, subErr := t.read(ctx, t.backup.Subscription.ref())
-		if err := errors.Join(csvErr, subErr); err != nil {
-			return err
+		csv, csvErr := readAs[v1alpha1.ClusterServiceVersion](ctx, t.Migrator, t.backup.CSV.ref())
+		sub, subErr := readAs[convert.Subscription](ctx, t.Migrator, t.backup.Subscription.ref())
+		err := errors.Join(csvErr, subErr)
+		if err == nil && sub == nil {
+			err = t.withdrawPendingPlans(ctx) // No earlier, or the next plan would have the operator too.
 		}
-		if csv == nil && sub == nil {
+		switch {
+		case err != nil:
+		case csv == nil && sub == nil:
 			_, err := t.handOver(ctx, true)
 			return err
+		default:
+			err = t.step(ctx, csv, sub)
 		}
-		if err := t.step(ctx, csv, sub); err != nil && !apierrors.IsConflict(err) {
+		if err != nil && !apierrors.IsConflict(err) {
 			return err
 		}
 	}
@@ -108,21 +116,22 @@ func (t *takeover) leaveOLMv0(ctx context.Context) error {
 		"or a tool that creates the Subscription again", t.backup.CSV.ref())
 }
 
-func (t *takeover) step(ctx context.Context, csv, sub *object) error {
+func (t *takeover) step(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, sub *convert.Subscription) error {
+	csvRef, subRef := t.backup.CSV.ref(), t.backup.Subscription.ref()
 	if err := t.refuseUpgrade(ctx, sub); err != nil {
 		return err
 	}
 	switch {
 	case csv != nil && csv.DeletionTimestamp == nil && !isFrozen(csv):
 		t.reportf("freezing the CSV %s", csv.Name)
-		return t.freeze(ctx, csv.ref()) // First, or OLMv0 redeploys without the config.
+		return t.freeze(ctx, csvRef) // First, or OLMv0 redeploys without the config.
 	case sub != nil && sub.DeletionTimestamp == nil:
 		t.reportf("deleting the Subscription")
-		return t.removeAsRead(ctx, sub)
+		return t.removeAsRead(ctx, subRef, &sub.ObjectMeta)
 	case sub != nil:
-		return t.awaitGone(ctx, sub)
+		return t.awaitGone(ctx, subRef, sub.UID)
 	case csv.DeletionTimestamp != nil:
-		return t.awaitGone(ctx, csv)
+		return t.awaitGone(ctx, csvRef, csv.UID)
 	}
 	if wrote, err := t.handOver(ctx, false); err != nil {
 		return err
@@ -132,41 +141,21 @@ func (t *takeover) step(ctx context.Context, csv, sub *object) error {
 		return pause(ctx, t.Settle)
 	}
 	// The resource version makes either write fail if the CSV has thawed since it was read.
-	if csv.get("spec.webhookdefinitions").Exists() {
+	if len(csv.Spec.WebhookDefinitions) > 0 {
 		// With them, OLMv0 would switch the conversion of the CRDs off when the CSV goes.
-		return t.Client.MergePatch(ctx, csv.ref(), tree{"metadata": tree{"resourceVersion": csv.ResourceVersion}, "spec": tree{"webhookdefinitions": nil}})
+		return t.Client.MergePatch(ctx, csvRef, tree{"metadata": tree{"resourceVersion": csv.ResourceVersion}, "spec": tree{"webhookdefinitions": nil}})
 	}
 	t.reportf("deleting the CSV")
-	return t.removeAsRead(ctx, csv)
+	return t.removeAsRead(ctx, csvRef, &csv.ObjectMeta)
 }
 
 // removeAsRead deletes an object unless it has changed since it was read, and leaves what it owns.
-func (t *takeover) removeAsRead(ctx context.Context, obj *object) error {
-	return t.Client.Delete(ctx, obj.ref(), metav1.Preconditions{UID: &obj.UID, ResourceVersion: &obj.ResourceVersion}, metav1.DeletePropagationOrphan)
+func (t *takeover) removeAsRead(ctx context.Context, ref manifest.Ref, obj *metav1.ObjectMeta) error {
+	return t.Client.Delete(ctx, ref, metav1.Preconditions{UID: &obj.UID, ResourceVersion: &obj.ResourceVersion}, metav1.DeletePropagationOrphan)
 }
 
-// refuseUpgrade stops a takeover when OLMv0 has begun an upgrade since the check. The new CSV would take the objects
-// back.
-func (t *takeover) refuseUpgrade(ctx context.Context, sub *object) error {
-	const current = "status.currentCSV"
-	var successor string
-	if saved := t.backup.Subscription; sub != nil && sub.UID == saved.UID && sub.get(current).Str != saved.get(current).Str {
-		successor = sub.get(current).Str
-	}
-	csvs, err := list[object](ctx, t.Client, csvKind, t.csv.Namespace, "!"+manifest.OLMv0CopiedFromLabel)
-	for _, csv := range csvs {
-		if csv.get("spec.replaces").Str == t.csv.Name {
-			successor = csv.Name
-		}
-	}
-	if successor != "" {
-		return fmt.Errorf("OLMv0 has begun an upgrade to %s; let it finish that with olmx migrate rollback %s", successor, t.backup.Key())
-	}
-	return err
-}
-
-func isFrozen(csv *object) bool {
-	return csv.get("status.reason").Str == string(convert.FrozenReason) && csv.get("status.phase").Str == string(v1alpha1.CSVPhaseSucceeded)
+func isFrozen(csv *v1alpha1.ClusterServiceVersion) bool {
+	return csv.Status.Reason == convert.FrozenReason && csv.Status.Phase == v1alpha1.CSVPhaseSucceeded
 }
 
 // freeze also sets the phase, which a thaw has turned to Pending.
@@ -190,7 +179,7 @@ func (t *takeover) handOver(ctx context.Context, csvGone bool) (wroteAny bool, _
 		if err != nil {
 			return wroteAny, err
 		}
-		wrote, err := t.editMetadata(ctx, ref, func(meta *metav1.ObjectMeta) {
+		wrote, err := t.Client.EditMetadata(ctx, ref, func(meta *metav1.ObjectMeta) {
 			disown(meta)
 			if saved.Disposition != released {
 				meta.Labels = labels.Merge(meta.Labels, manifest.OwnerLabels(t.backup.Extension.Name))
@@ -214,7 +203,7 @@ func (t *takeover) handOver(ctx context.Context, csvGone bool) (wroteAny bool, _
 
 // backUpNewObjects extends the backup by what OLMv0 has made since, as it does during a thaw.
 func (t *takeover) backUpNewObjects(ctx context.Context) error {
-	owned, err := t.ownedObjects(ctx, t.csv)
+	owned, err := t.labelledObjects(ctx, t.csv)
 	if err != nil {
 		return err
 	}
@@ -316,128 +305,6 @@ func (t *takeover) missing(ctx context.Context) (string, error) {
 		}
 	}
 	return "", nil
-}
-
-// cleanUp removes what is left of OLMv0. The OperatorGroup and the CatalogSource are the admin's, and stay.
-func (t *takeover) cleanUp(ctx context.Context) error {
-	t.reportf("removing what OLMv0 has left")
-	if err := t.keepConditions(ctx); err != nil {
-		return err
-	}
-	// The API server takes a moment to heed a new binding or webhook configuration.
-	if err := pause(ctx, t.Settle); err != nil {
-		return err
-	}
-	for _, saved := range t.backup.Objects {
-		var err error
-		if saved.Disposition == replaced {
-			err = t.removeIf(ctx, saved.Object.ref(), func(obj *object) bool { return manifest.Owner(obj.Labels) == t.backup.Extension.Name })
-		} else {
-			_, err = t.editMetadata(ctx, saved.Object.ref(), t.dropBookkeeping)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	for _, ref := range t.backup.InstallPlans {
-		// One plan may serve several Subscriptions.
-		if err := t.removeIf(ctx, ref, func(plan *object) bool { return len(plan.OwnerReferences) == 0 }); err != nil {
-			return err
-		}
-	}
-	copies, err := t.listMetadata(ctx, csvKind, "", manifest.OLMv0CopiedFromLabel+"="+t.csv.Namespace)
-	if err != nil {
-		return err
-	}
-	for _, copied := range copies {
-		if copied.Name != t.csv.Name {
-			continue
-		}
-		if err := t.remove(ctx, copied, metav1.DeletePropagationBackground); err != nil {
-			return err
-		}
-	}
-	return t.removeOperator(ctx)
-}
-
-// keepConditions carries over what the OperatorCondition said. An Upgradeable=False must hold before the pin is lifted.
-func (t *takeover) keepConditions(ctx context.Context) error {
-	for _, saved := range t.backup.Objects {
-		ref := saved.Object.ref()
-		if saved.Disposition != adopted || !ref.Is(manifest.OperatorCondition) {
-			continue
-		}
-		now, err := t.read(ctx, ref)
-		if now == nil {
-			return err
-		}
-		lost := tree{}
-		for _, list := range []string{"conditions", "overrides"} {
-			if before := saved.Object.get("spec." + list); len(before.Array()) > 0 && len(now.get("spec."+list).Array()) == 0 {
-				lost[list] = json.RawMessage(before.Raw)
-			}
-		}
-		if len(lost) > 0 {
-			return t.Client.MergePatchAs(ctx, migrationManager, ref, tree{"spec": lost})
-		}
-	}
-	return nil
-}
-
-// migrationManager is the field manager of what olmx carries over but does not render, and so must not own.
-const migrationManager = "olmx-migrate"
-
-func (t *takeover) dropBookkeeping(meta *metav1.ObjectMeta) {
-	maps.DeleteFunc(meta.Labels, func(key, _ string) bool {
-		return slices.Contains(bookkeepingLabels, key) || slices.Contains(t.componentLabels(), key)
-	})
-	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool {
-		return key == convert.CAHashAnnotation || strings.HasPrefix(key, manifest.OLMv0AlongsidePrefix)
-	})
-}
-
-// componentLabels are read rather than derived, since OLMv0 shortens long ones.
-func (t *takeover) componentLabels() (keys []string) {
-	for _, key := range slices.Sorted(maps.Keys(t.backup.Subscription.Labels)) {
-		if strings.HasPrefix(key, manifest.OLMv0ComponentPrefix) {
-			keys = append(keys, key)
-		}
-	}
-	return keys
-}
-
-// removeOperator deletes OLMv0's Operator object, which comes back for as long as anything has its label.
-// The CRDs that the operator only requires have it too.
-func (t *takeover) removeOperator(ctx context.Context) error {
-	for _, label := range t.componentLabels() {
-		crds, err := t.listMetadata(ctx, manifest.CRD.WithVersion("v1"), "", label)
-		if err != nil {
-			return err
-		}
-		refs := slices.Clone(t.backup.InstallPlans)
-		for _, crd := range crds {
-			refs = append(refs, crd.ref())
-		}
-		for _, ref := range refs {
-			if _, err := t.editMetadata(ctx, ref, func(meta *metav1.ObjectMeta) { delete(meta.Labels, label) }); err != nil {
-				return err
-			}
-		}
-		operator, err := t.readMetadata(ctx, refTo(operatorKind, Key{Name: strings.TrimPrefix(label, manifest.OLMv0ComponentPrefix)}))
-		if err != nil {
-			return err
-		}
-		if operator == nil {
-			continue
-		}
-		if err := pause(ctx, t.Settle); err != nil {
-			return err
-		}
-		if err := t.remove(ctx, operator, metav1.DeletePropagationBackground); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // finish lifts the pin, unless the admin has set another one meanwhile.

@@ -1,0 +1,163 @@
+package olmv0
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/live"
+)
+
+// olmManager is the field manager of OLMv0's own writes.
+const olmManager = "olm"
+
+func (r *rollback) restoreObjects(ctx context.Context) error {
+	r.reportf("handing the objects back")
+	for _, owners := range []bool{true, false} { // An OperatorCondition owns its RBAC, so it goes first.
+		for _, saved := range r.backup.Objects {
+			if saved.Object.ref().Is(manifest.OperatorCondition) != owners {
+				continue
+			}
+			if err := r.restore(ctx, saved.Object); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *rollback) restore(ctx context.Context, saved *object) error {
+	owners, err := r.presentOwners(ctx, saved)
+	if err != nil {
+		return err
+	}
+	current, err := r.readUnlessDeleting(ctx, saved.ref())
+	if err != nil {
+		return err
+	}
+	if current == nil {
+		if saved.ref().Is(manifest.CRD, manifest.ConfigMap, manifest.Secret) && !isServingSecret(saved) {
+			r.reportf("%s is gone, and the backup does not hold its content", saved.ref())
+			return nil
+		}
+		fresh := *saved
+		if saved.ref().Is(manifest.Service) && saved.get("spec.clusterIP").Str != "None" {
+			fresh = *saved.with("spec.clusterIP", nil).with("spec.clusterIPs", nil) // Another Service may have the address by now.
+		}
+		fresh.OwnerReferences = owners
+		// OLMv0 makes the OperatorCondition and its RBAC by itself.
+		if err := r.create(ctx, &fresh, false); !apierrors.IsAlreadyExists(err) {
+			return client.IgnoreNotFound(err) // A target namespace may have gone.
+		}
+	} else if err := r.restoreContent(ctx, saved, current); err != nil {
+		return err
+	}
+	_, err = r.Client.EditMetadata(ctx, saved.ref(), func(meta *metav1.ObjectMeta) {
+		restoreMetadata(meta, saved)
+		for _, owner := range owners {
+			setOwner(meta, owner)
+		}
+	})
+	return err
+}
+
+// presentOwners returns an object's owner references, with the UIDs that OLMv0's objects have now.
+// One to a copy of the CSV that is not back yet is left out: the garbage collector would act on it.
+func (r *rollback) presentOwners(ctx context.Context, saved *object) (owners []metav1.OwnerReference, _ error) {
+	for _, owner := range saved.OwnerReferences {
+		if isOLMv0(owner) {
+			present, err := r.readMetadata(ctx, manifest.Ref{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: saved.Namespace, Name: owner.Name})
+			if err != nil {
+				return nil, err
+			}
+			if present == nil {
+				continue
+			}
+			owner.UID = present.UID
+		}
+		owners = append(owners, owner)
+	}
+	return owners, nil
+}
+
+func setOwner(meta *metav1.ObjectMeta, owner metav1.OwnerReference) {
+	i := slices.IndexFunc(meta.OwnerReferences, func(old metav1.OwnerReference) bool { return old.Kind == owner.Kind && old.Name == owner.Name })
+	if i < 0 {
+		meta.OwnerReferences = append(meta.OwnerReferences, owner)
+	} else {
+		meta.OwnerReferences[i].UID = owner.UID
+	}
+}
+
+// restoreContent undoes what olmx may have changed and OLMv0 would not notice: it compares only its hash of a
+// Deployment, and reuses a serving Secret as it finds it.
+func (r *rollback) restoreContent(ctx context.Context, saved, current *object) error {
+	var path string
+	if saved.ref().Is(manifest.OperatorCondition) {
+		return r.restoreCondition(ctx, saved)
+	}
+	switch ref := saved.ref(); {
+	case ref.Is(manifest.Deployment, manifest.APIService):
+		path = "spec"
+	case ref.Is(manifest.CRD):
+		path = "spec.conversion"
+	case isServingSecret(saved):
+		path = "data"
+	}
+	// Until olmx has applied an object, whatever differs is someone else's doing.
+	if path == "" || !saved.get(path).Exists() || current.Annotations[live.StampAnnotation] == "" {
+		return nil
+	}
+	patch, err := jsonpatch.CreateMergePatch([]byte(current.get(path).Raw), []byte(saved.get(path).Raw))
+	if err != nil {
+		return fmt.Errorf("compare %s with its backup: %w", saved.ref(), err)
+	}
+	if string(patch) == "{}" {
+		return nil
+	}
+	body := tree{path: json.RawMessage(patch)}
+	if saved.ref().Is(manifest.CRD) {
+		body = tree{"spec": tree{"conversion": json.RawMessage(patch)}}
+	}
+	return r.Client.MergePatchAs(ctx, olmManager, saved.ref(), body)
+}
+
+// restoreCondition brings back the lists from which OLMv0 makes the RBAC. What the operator says now stays.
+func (r *rollback) restoreCondition(ctx context.Context, saved *object) error {
+	var condition operatorsv2.OperatorCondition
+	if err := saved.into(&condition); err != nil {
+		return err
+	}
+	spec := operatorsv2.OperatorConditionSpec{ServiceAccounts: condition.Spec.ServiceAccounts, Deployments: condition.Spec.Deployments}
+	return r.Client.MergePatchAs(ctx, olmManager, saved.ref(), tree{"spec": spec})
+}
+
+// restoreMetadata removes olmx's labels and annotations, and brings back the saved ones that are missing.
+func restoreMetadata(meta *metav1.ObjectMeta, saved *object) {
+	if slices.ContainsFunc(meta.ManagedFields, live.IsOwnEntry) {
+		// With olmx's entry left in place, a second takeover would not move the fields again.
+		meta.ManagedFields = slices.DeleteFunc(slices.Clone(saved.ManagedFields), func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == kube.FieldManager
+		})
+		if len(meta.ManagedFields) == 0 {
+			meta.ManagedFields = []metav1.ManagedFieldsEntry{{}} // An empty list would mean no change.
+		}
+	}
+	maps.DeleteFunc(meta.Labels, func(key, _ string) bool { return key == manifest.OwnerKindLabel || key == manifest.OwnerNameLabel })
+	for _, key := range []string{live.StampAnnotation, live.FormerOwnerAnnotation, plan.KeptTemplateAnnotation, plan.OperatorGroupAnnotation} {
+		delete(meta.Annotations, key)
+	}
+	meta.Labels, meta.Annotations = labels.Merge(saved.Labels, meta.Labels), labels.Merge(saved.Annotations, meta.Annotations)
+}

@@ -1,0 +1,139 @@
+package olmv0
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/migrate/convert"
+)
+
+// PlanRollback judges the return of the named Subscriptions, or without names of all that have a backup, and orders
+// them. Those of fromFile stand in for backups that the cluster has lost. It writes nothing.
+func (m *Migrator) PlanRollback(ctx context.Context, names []Key, fromFile map[Key]*Backup) ([]*Plan, error) {
+	stored, err := m.Backups(ctx)
+	if err != nil {
+		return nil, err
+	}
+	backups := map[Key]*Backup{}
+	maps.Copy(backups, fromFile)
+	maps.Copy(backups, stored)
+	all := map[Key]*Plan{}
+	for key, b := range backups {
+		if all[key], err = planOf(b); err != nil {
+			return nil, err
+		}
+	}
+	if len(names) == 0 {
+		names = convert.SortedKeys(all)
+	}
+	var plans []*Plan
+	providers := convert.SortedKeys(all)
+	for _, key := range names {
+		plan := all[key]
+		if plan == nil {
+			plans = append(plans, unknown(key, "backup", convert.SortedKeys(all)))
+			continue
+		}
+		if err := m.checkRollback(ctx, plan); err != nil {
+			plan.Err = err
+			plan.refusef("it could not be checked: %v", err)
+		}
+		for _, other := range providers {
+			switch provider := all[other]; {
+			case !convert.DependsOn(plan.csv, provider.csv, provider.pkg):
+			case slices.Contains(names, other):
+				plan.After = append(plan.After, provider)
+			default:
+				plan.refusef("it depends on %s, which OLMv0 would install a second time; roll the two back together", other)
+			}
+		}
+		plans = append(plans, plan)
+	}
+	return inOrder(plans, "is needed by it"), nil
+}
+
+// checkRollback finds what would leave the operator with no installer, before the first write.
+func (m *Migrator) checkRollback(ctx context.Context, plan *Plan) error {
+	for _, kind := range []schema.GroupVersionKind{subscriptionKind, csvKind, operatorGroupKind, installPlanKind, conditionKind} {
+		if served, err := m.Client.Serves(ctx, kind); !served {
+			if err == nil {
+				plan.refusef("the cluster does not serve OLMv0's %s; install OLMv0 again first", kind.Kind)
+			}
+			return err
+		}
+	}
+	if err := errors.Join(m.checkVersions(ctx, plan), m.checkOLMv0Runs(ctx, plan), m.checkGroup(ctx, plan)); err != nil || !plan.Ready {
+		return err
+	}
+	for _, obj := range []*object{plan.Backup.CSV, plan.Backup.Subscription} {
+		if err := m.create(ctx, obj, true); err != nil && !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Migrator) checkOLMv0Runs(ctx context.Context, plan *Plan) error {
+	found, err := kube.AllOfKind[appsv1.Deployment](ctx, m.Client, manifest.Deployment.WithVersion("v1"), "", "app=olm-operator")
+	if len(found) > 0 && !slices.ContainsFunc(found, func(d *appsv1.Deployment) bool { return d.Status.AvailableReplicas > 0 }) {
+		plan.refusef("OLMv0 does not run: its Deployment %s has no available pod", convert.KeyOf(found[0]))
+	}
+	return err
+}
+
+// checkGroup refuses where OLMv0 would fail the CSV, or deploy it for other namespaces.
+func (m *Migrator) checkGroup(ctx context.Context, plan *Plan) error {
+	groups, err := kube.AllOfKind[operatorsv1.OperatorGroup](ctx, m.Client, operatorGroupKind, plan.key.Namespace, "")
+	if err != nil {
+		return err
+	}
+	served := plan.csv.Annotations[manifest.OLMv0TargetsAnnotation]
+	if len(groups) != 1 {
+		plan.refusef("the namespace %s has %d OperatorGroups, and OLMv0 needs exactly one, for %s", plan.key.Namespace, len(groups), cmp.Or(served, "all namespaces"))
+		return nil
+	}
+	targets := convert.TargetsOf(groups[0])
+	modes, err := v1alpha1.NewInstallModeSet(plan.csv.Spec.InstallModes)
+	if err == nil {
+		err = modes.Supports(plan.key.Namespace, targets)
+	}
+	if err != nil {
+		plan.refusef("OLMv0 would fail the CSV under the OperatorGroup %s: %v", groups[0].Name, err)
+	} else if !slices.Equal(targets, slices.Sorted(strings.SplitSeq(served, ","))) {
+		plan.Notef("the OperatorGroup %s has other namespaces than at the move, so OLMv0 will restart the pods", groups[0].Name)
+	}
+	return nil
+}
+
+func (m *Migrator) checkVersions(ctx context.Context, plan *Plan) error {
+	b, name := plan.Backup, plan.csv.Name
+	sub, err := readAs[convert.Subscription](ctx, m, b.Subscription.ref())
+	if err != nil {
+		return err
+	}
+	if sub != nil && sub.Status.InstalledCSV != "" && sub.Status.InstalledCSV != name {
+		plan.refusef("the Subscription exists, and has installed %s; the backup is of %s", sub.Status.InstalledCSV, name)
+	}
+	ext, err := m.extension(ctx, b)
+	if ext == nil {
+		return err
+	}
+	head, err := ledger.New(m.Client, m.Namespace).Head(ctx, ext.Name)
+	if head != nil && head.Bundle.Name != name {
+		plan.refusef("olmx has gone on to %s, and the backup is of %s; go back first with olmx rollback %s", head.Bundle.Name, name, ext.Name)
+	}
+	return err
+}

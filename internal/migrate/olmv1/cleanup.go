@@ -1,0 +1,147 @@
+package olmv1
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
+	"olmx.dev/olmx/internal/format/manifest"
+)
+
+// ownObjects are those of OLMv1's manifest, less the shared CRDs, and less the namespace and the CA, which others may
+// use. The Deployments go last, since they say where the releases are.
+var ownObjects = []struct {
+	apiVersion, kind string
+	names            []string
+}{
+	{manifest.AdmissionGroup + "/v1", "ValidatingAdmissionPolicyBinding", []string{"clusterextension-serviceaccount-deprecated"}},
+	{manifest.AdmissionGroup + "/v1", "ValidatingAdmissionPolicy", []string{"clusterextension-serviceaccount-deprecated"}},
+	{rbacV1, "ClusterRoleBinding", append(ofBoth("manager-rolebinding", "proxy-rolebinding"),
+		"operator-controller-cluster-admin-rolebinding", "operator-controller-manager-admin-rolebinding")},
+	{rbacV1, "RoleBinding", ofBoth("manager-rolebinding", "leader-election-rolebinding")},
+	{rbacV1, "Role", ofBoth("manager-role", "leader-election-role")},
+	{"cert-manager.io/v1", "Certificate", []string{"catalogd-service-cert", "operator-controller-cert"}},
+	{"v1", "Secret", []string{"catalogd-service-cert", "catalogd-service-cert-git-version", "operator-controller-cert"}},
+	{"v1", "Service", ofBoth("service")},
+	{"v1", "ServiceAccount", ofBoth("controller-manager")},
+	{"coordination.k8s.io/v1", "Lease", []string{"9c4404e7.operatorframework.io", "catalogd-operator-lock"}},
+	{"networking.k8s.io/v1", "NetworkPolicy", append(ofBoth("controller-manager"), "default-deny-all-traffic")},
+	{"policy/v1", "PodDisruptionBudget", ofBoth("controller-manager")},
+	{"apps/v1", "Deployment", ofBoth("controller-manager")},
+}
+
+var ownClusterRoles = append(ofBoth("manager-role", "metrics-reader", "proxy-role"), "operator-controller-clusterextension-viewer-role")
+
+const rbacV1 = rbacv1.GroupName + "/v1"
+
+func ofBoth(suffixes ...string) (names []string) {
+	for _, suffix := range suffixes {
+		names = append(names, "catalogd-"+suffix, "operator-controller-"+suffix)
+	}
+	return names
+}
+
+func (t *Takeover) cleanUp(ctx context.Context, deployments controllers) error {
+	extensions, err := kube.AllOfKind[metav1.PartialObjectMetadata](ctx, t.Client, extensionKind, "", "")
+	if err != nil {
+		return err
+	}
+	err = kube.ForEach(extensions, func(ext *metav1.PartialObjectMetadata) error {
+		return t.removeHistory(ctx, deployments.storeNamespace(t.From), ext.Name)
+	})
+	if err != nil {
+		return err
+	}
+	if err := t.tidyCRDs(ctx); err != nil {
+		return err
+	}
+	for _, own := range ownObjects {
+		for _, name := range own.names {
+			if err := t.delete(ctx, manifest.Ref{APIVersion: own.apiVersion, Kind: own.kind, Namespace: t.From, Name: name}); err != nil {
+				return err
+			}
+		}
+	}
+	return t.removeClusterRoles(ctx)
+}
+
+// removeHistory leaves that of an extension which was not imported. Its objects still have OLMv1's owner references,
+// and would go with a ClusterObjectSet.
+func (t *Takeover) removeHistory(ctx context.Context, namespace, extension string) error {
+	_, err := t.Client.EditMetadata(ctx, refTo(extensionKind, "", extension), func(meta *metav1.ObjectMeta) {
+		if meta.DeletionTimestamp == nil && HasFinalizers(meta) {
+			if dropFinalizers(meta); !slices.Contains(meta.Finalizers, manifest.Finalizer) {
+				meta.Finalizers = append(meta.Finalizers, manifest.Finalizer)
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if pkg, err := ledger.New(t.Client, t.Namespace).Package(ctx, extension); pkg == "" {
+		return err
+	}
+	// The garbage collector takes a release's further Secrets, and those of a ClusterObjectSet if it knows that kind.
+	owned := manifest.OwnerNameLabel + "=" + extension
+	return errors.Join(
+		t.deleteAll(ctx, secretKind, namespace, releaseSelector(extension), nil),
+		t.deleteAll(ctx, objectSetKind, "", owned, nil),
+		t.deleteAll(ctx, secretKind, namespace, owned+","+manifest.OLMv1Prefix+"revision-name", nil),
+	)
+}
+
+// tidyCRDs takes OLMv1's mark off the shared ones, and deletes that of ClusterObjectSets unless someone has their own.
+func (t *Takeover) tidyCRDs(ctx context.Context) error {
+	for _, name := range []string{v1.ClusterExtensionCRD, "clustercatalogs." + v1.GroupVersion.Group} {
+		if _, err := t.Client.EditMetadata(ctx, manifest.CRDRef(name), func(meta *metav1.ObjectMeta) { delete(meta.Annotations, generatorAnnotation) }); err != nil {
+			return err
+		}
+	}
+	sets, err := kube.AllOfKind[metav1.PartialObjectMetadata](ctx, t.Client, objectSetKind, "", "")
+	if err != nil {
+		return err
+	}
+	for _, set := range sets {
+		t.Report("the ClusterObjectSet %s stays, and nothing reconciles it", set.Name)
+	}
+	if len(sets) > 0 {
+		return nil
+	}
+	return t.delete(ctx, manifest.CRDRef("clusterobjectsets."+v1.GroupVersion.Group))
+}
+
+// removeClusterRoles leaves those that an admin has bound to someone, such as the one for viewing extensions.
+func (t *Takeover) removeClusterRoles(ctx context.Context) error {
+	bindings, err := kube.AllOfKind[rbacv1.ClusterRoleBinding](ctx, t.Client, manifest.ClusterRoleBinding.WithVersion("v1"), "", "")
+	if err != nil {
+		return err
+	}
+	return kube.ForEach(ownClusterRoles, func(name string) error {
+		if slices.ContainsFunc(bindings, func(binding *rbacv1.ClusterRoleBinding) bool { return binding.RoleRef.Name == name }) {
+			return nil
+		}
+		return t.delete(ctx, refTo(manifest.ClusterRole.WithVersion("v1"), "", name))
+	})
+}
+
+func (t *Takeover) delete(ctx context.Context, ref manifest.Ref) error {
+	return t.Client.Delete(ctx, ref, metav1.Preconditions{}, metav1.DeletePropagationBackground)
+}
+
+// deleteAll deletes what a label selector matches, and should, if it is set.
+func (t *Takeover) deleteAll(ctx context.Context, kind schema.GroupVersionKind, namespace, selector string, should func(*metav1.PartialObjectMetadata) bool) error {
+	items, err := kube.AllOfKind[metav1.PartialObjectMetadata](ctx, t.Client, kind, namespace, selector)
+	for _, item := range items {
+		if should == nil || should(item) {
+			err = errors.Join(err, t.delete(ctx, refTo(kind, item.Namespace, item.Name)))
+		}
+	}
+	return err
+}

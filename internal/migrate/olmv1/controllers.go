@@ -1,0 +1,125 @@
+package olmv1
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan"
+)
+
+const (
+	operatorController = "operator-controller-controller-manager"
+	catalogd           = "catalogd-controller-manager"
+	// generatorAnnotation is on each of OLMv1's own CRDs.
+	generatorAnnotation = manifest.OLMv1Prefix + "generator"
+	// replicasAnnotation remembers, on a Deployment that is stopped, how many pods it had.
+	replicasAnnotation = "olmx.dev/replicas-before-takeover"
+
+	pollInterval = 100 * time.Millisecond
+)
+
+var deploymentKind = manifest.Deployment.WithVersion("v1")
+
+// controllers are OLMv1's Deployments.
+type controllers []*appsv1.Deployment
+
+func (t *Takeover) readControllers(ctx context.Context) (found controllers, _ error) {
+	for _, name := range []string{operatorController, catalogd} {
+		var d appsv1.Deployment
+		if exists, err := t.Client.Get(ctx, refTo(deploymentKind, t.From, name), &d); err != nil {
+			return nil, err
+		} else if exists {
+			found = append(found, &d)
+		}
+	}
+	return found, nil
+}
+
+func (cs controllers) run() bool {
+	return slices.ContainsFunc(cs, func(d *appsv1.Deployment) bool { return ptr.Deref(d.Spec.Replicas, 1) > 0 })
+}
+
+func (cs controllers) check(p *Plan) {
+	for _, d := range cs {
+		if len(d.OwnerReferences) > 0 {
+			owner := d.OwnerReferences[0]
+			p.Problemf("the %s %s manages the Deployment %s, and would start it again", owner.Kind, owner.Name, d.Name)
+		} else if d.Annotations["argocd.argoproj.io/tracking-id"]+d.Labels["kustomize.toolkit.fluxcd.io/name"]+d.Labels["helm.toolkit.fluxcd.io/name"] != "" {
+			p.Notef("a tool seems to manage the Deployment %s; suspend that first, and never let it prune OLMv1's CRDs", d.Name)
+		}
+	}
+}
+
+// storeNamespace is where the releases are.
+func (cs controllers) storeNamespace(own string) string {
+	for _, d := range cs {
+		if d.Name == operatorController {
+			return cmp.Or(flagOf(d.Spec.Template.Spec.Containers, "system-namespace"), own)
+		}
+	}
+	return own
+}
+
+// flagOf returns the value that the containers' command lines give a flag, or "".
+func flagOf(containers []corev1.Container, name string) string {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.SetOutput(io.Discard)
+	value := flags.String(name, "", "")
+	for _, c := range containers {
+		_ = flags.Parse(slices.Concat(c.Command, c.Args)) // A line that cannot be parsed starts no OLMv1 either.
+	}
+	return *value
+}
+
+// RemoveCatalogWebhook deletes catalogd's webhook, which refuses each new ClusterCatalog once catalogd is stopped.
+func RemoveCatalogWebhook(ctx context.Context, c *kube.Client) error {
+	ref := refTo(manifest.MutatingWebhooks.WithVersion("v1"), "", "catalogd-mutating-webhook-configuration")
+	return c.Delete(ctx, ref, metav1.Preconditions{}, metav1.DeletePropagationBackground)
+}
+
+// stop returns once no pod of OLMv1's is left, nor one of an olmx that was installed over it: the ledger has one writer.
+func (t *Takeover) stop(ctx context.Context, deployments controllers) error {
+	if err := RemoveCatalogWebhook(ctx, t.Client); err != nil {
+		return err
+	}
+	var own appsv1.Deployment
+	if found, err := t.Client.Get(ctx, refTo(deploymentKind, t.Namespace, t.Controller), &own); err != nil {
+		return err
+	} else if found {
+		deployments = append(slices.Clone(deployments), &own)
+	}
+	return kube.ForEach(deployments, func(d *appsv1.Deployment) error {
+		ref := refTo(deploymentKind, d.Namespace, d.Name)
+		if replicas := ptr.Deref(d.Spec.Replicas, 1); replicas > 0 {
+			patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:"%d"}},"spec":{"replicas":0}}`, replicasAnnotation, replicas)
+			if err := t.Client.MergePatchAs(ctx, plan.CarrierManager, ref, json.RawMessage(patch)); err != nil {
+				return err
+			}
+		}
+		err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+			pods, err := t.Client.Typed.CoreV1().Pods(d.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(d.Spec.Selector)})
+			return err == nil && !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+				return pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded
+			}), err
+		})
+		if err != nil {
+			return fmt.Errorf("wait for the pods of %s to stop: %w", ref, err)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,265 @@
+package olmv1
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/pem"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/format/manifest"
+)
+
+// caKey is where olmx's ConfigMap of CAs gets OLMv1's.
+const caKey = "olmv1.crt"
+
+var configMapKind = manifest.ConfigMap.WithVersion("v1")
+
+// registries is how the cluster reaches its registries.
+type registries struct {
+	// secrets and cas are OLMv1's. The Secrets are by the names of their copies.
+	secrets map[string]*corev1.Secret
+	cas     []byte
+	// ownSecrets and ownCAs are those that the admin has prepared for olmx.
+	ownSecrets []*corev1.Secret
+	ownCAs     []byte
+}
+
+func (t *Takeover) readRegistries(ctx context.Context, p *Plan) (r registries, err error) {
+	r.secrets = map[string]*corev1.Secret{}
+	for _, d := range p.controllers {
+		if err := t.readPullSecrets(ctx, p, d, &r); err != nil {
+			return r, err
+		}
+		if err := t.readCAs(ctx, p, d, &r); err != nil {
+			return r, err
+		}
+		noteRoutes(p, d)
+	}
+	if len(r.cas) > 0 {
+		p.Notef("OLMv1's registry CAs are added to the ConfigMap %s/%s", t.Namespace, t.RegistryCA)
+	}
+	var own corev1.ConfigMap
+	if _, err := t.Client.Get(ctx, refTo(configMapKind, t.Namespace, t.RegistryCA), &own); err != nil {
+		return r, err
+	}
+	for _, text := range own.Data {
+		r.ownCAs = withCertificates(r.ownCAs, []byte(text))
+	}
+	r.ownSecrets, err = kube.All[corev1.Secret](ctx, t.Client, kube.Query{
+		Resource: corev1.SchemeGroupVersion.WithResource("secrets"), Namespace: t.Namespace, FieldSelector: "type=" + string(corev1.SecretTypeDockerConfigJson),
+	})
+	return r, err
+}
+
+func (t *Takeover) readPullSecrets(ctx context.Context, p *Plan, d *appsv1.Deployment, r *registries) error {
+	pod := d.Spec.Template.Spec
+	var refs []manifest.Ref
+	if namespace, name, ok := strings.Cut(flagOf(pod.Containers, "global-pull-secret"), "/"); ok {
+		refs = append(refs, refTo(secretKind, namespace, name))
+	}
+	var account corev1.ServiceAccount
+	if _, err := t.Client.Get(ctx, refTo(manifest.ServiceAccount.WithVersion("v1"), d.Namespace, cmp.Or(pod.ServiceAccountName, "default")), &account); err != nil {
+		return err
+	}
+	for _, named := range account.ImagePullSecrets {
+		refs = append(refs, refTo(secretKind, d.Namespace, named.Name))
+	}
+	for _, ref := range refs {
+		var secret corev1.Secret
+		if _, err := t.Client.Get(ctx, ref, &secret); err != nil {
+			return err
+		}
+		name := manifest.Shorten("olmv1."+ref.Namespace+"."+ref.Name, validation.DNS1123SubdomainMaxLength, manifest.HashBytes)
+		if keys, err := keychainOf(&secret); err != nil || len(keys) == 0 {
+			p.Notef("%s is missing or holds no login, and is not carried over", ref)
+		} else if r.secrets[name] == nil {
+			r.secrets[name] = &secret
+			p.Notef("the pull secret %s/%s is copied to %s/%s; from then on, update the copy", ref.Namespace, ref.Name, t.Namespace, name)
+		}
+	}
+	return nil
+}
+
+// formOf goes by a Secret's key, as OLMv1 does.
+func formOf(secret *corev1.Secret) (corev1.SecretType, string) {
+	if secret.Data[corev1.DockerConfigJsonKey] != nil {
+		return corev1.SecretTypeDockerConfigJson, corev1.DockerConfigJsonKey
+	}
+	return corev1.SecretTypeDockercfg, corev1.DockerConfigKey
+}
+
+func keychainOf(secret *corev1.Secret) (image.Keychain, error) {
+	if _, key := formOf(secret); key == corev1.DockerConfigJsonKey {
+		return image.ParseDockerConfig(secret.Data[key])
+	}
+	return image.ParseDockercfg(secret.Data[corev1.DockerConfigKey])
+}
+
+// readCAs takes the certificates from the volumes in the directory that --pull-cas-dir names.
+func (t *Takeover) readCAs(ctx context.Context, p *Plan, d *appsv1.Deployment, r *registries) error {
+	pod := d.Spec.Template.Spec
+	dir := flagOf(pod.Containers, "pull-cas-dir")
+	for _, volume := range pod.Volumes {
+		if dir == "" || !isMountedIn(pod, volume.Name, dir) {
+			continue
+		}
+		sources := sourcesOf(volume)
+		if len(sources) == 0 {
+			p.Notef("the CAs in the volume %s of %s cannot be read from here; put them into the ConfigMap %s/%s", volume.Name, d.Name, t.Namespace, t.RegistryCA)
+		}
+		for _, source := range sources {
+			files, err := t.readFiles(ctx, d.Namespace, source)
+			if err != nil {
+				return err
+			}
+			for _, key := range slices.Sorted(maps.Keys(files)) {
+				r.cas = withCertificates(r.cas, files[key])
+			}
+		}
+	}
+	return nil
+}
+
+func isMountedIn(pod corev1.PodSpec, volume, dir string) bool {
+	return slices.ContainsFunc(pod.Containers, func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
+			return m.Name == volume && strings.HasPrefix(path.Clean(m.MountPath)+"/", path.Clean(dir)+"/")
+		})
+	})
+}
+
+func sourcesOf(volume corev1.Volume) []corev1.VolumeProjection {
+	switch {
+	case volume.Projected != nil:
+		return volume.Projected.Sources
+	case volume.Secret != nil:
+		named := corev1.LocalObjectReference{Name: volume.Secret.SecretName}
+		return []corev1.VolumeProjection{{Secret: &corev1.SecretProjection{LocalObjectReference: named, Items: volume.Secret.Items}}}
+	case volume.ConfigMap != nil:
+		return []corev1.VolumeProjection{{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: volume.ConfigMap.LocalObjectReference, Items: volume.ConfigMap.Items}}}
+	}
+	return nil
+}
+
+// readFiles returns the keys of a Secret or a ConfigMap that a volume shows.
+func (t *Takeover) readFiles(ctx context.Context, namespace string, source corev1.VolumeProjection) (_ map[string][]byte, err error) {
+	var (
+		secret    corev1.Secret
+		configMap corev1.ConfigMap
+		shown     []corev1.KeyToPath
+	)
+	if source.Secret != nil {
+		shown = source.Secret.Items
+		_, err = t.Client.Get(ctx, refTo(secretKind, namespace, source.Secret.Name), &secret)
+	} else if source.ConfigMap != nil {
+		shown = source.ConfigMap.Items
+		_, err = t.Client.Get(ctx, refTo(configMapKind, namespace, source.ConfigMap.Name), &configMap)
+	}
+	files := map[string][]byte{}
+	maps.Copy(files, secret.Data)
+	maps.Copy(files, configMap.BinaryData)
+	for key, text := range configMap.Data {
+		files[key] = []byte(text)
+	}
+	maps.DeleteFunc(files, func(key string, _ []byte) bool {
+		return len(shown) > 0 && !slices.ContainsFunc(shown, func(item corev1.KeyToPath) bool { return item.Key == key })
+	})
+	return files, err
+}
+
+// withCertificates adds those of a file that a bundle lacks, and never a key.
+func withCertificates(bundle, file []byte) []byte {
+	for block, rest := pem.Decode(file); block != nil; block, rest = pem.Decode(rest) {
+		if cert := pem.EncodeToMemory(block); block.Type == "CERTIFICATE" && !bytes.Contains(bundle, cert) {
+			bundle = append(bundle, cert...)
+		}
+	}
+	return bundle
+}
+
+// noteRoutes names the settings that only flags of olmx install can carry over.
+func noteRoutes(p *Plan, d *appsv1.Deployment) {
+	pod := d.Spec.Template.Spec
+	for _, volume := range pod.Volumes {
+		if isMountedIn(pod, volume.Name, "/etc/containers") {
+			p.Notef("%s has files in /etc/containers, which olmx does not read; give mirrors with --registry-mirror", d.Name)
+		}
+	}
+	for _, c := range pod.Containers {
+		for _, variable := range c.Env {
+			if strings.HasSuffix(strings.ToUpper(variable.Name), "_PROXY") {
+				p.Notef("%s has %s; give that to olmx with --env", d.Name, variable.Name)
+			}
+		}
+	}
+}
+
+// client returns one that can pull what the cluster can, and a function that removes its files.
+func (r registries) client(opts image.Options) (_ *image.Client, done func(), err error) {
+	logins := bothLogins{user: opts.Keychain}
+	for _, secret := range slices.AppendSeq(slices.Clone(r.ownSecrets), maps.Values(r.secrets)) {
+		keys, _ := keychainOf(secret) // The controller passes over a damaged one too.
+		logins.cluster = append(logins.cluster, keys...)
+	}
+	opts.Keychain = logins
+	if opts.CADir, err = os.MkdirTemp("", "olmx-ca-"); err != nil {
+		return nil, nil, err
+	}
+	done = func() { _ = os.RemoveAll(opts.CADir) }
+	if cas := slices.Concat(r.ownCAs, r.cas); len(cas) > 0 {
+		if err := os.WriteFile(filepath.Join(opts.CADir, caKey), cas, 0o600); err != nil {
+			done()
+			return nil, nil, err
+		}
+	}
+	return image.NewClient(opts), done, nil
+}
+
+type bothLogins struct {
+	cluster image.Keychain
+	user    image.Credentials
+}
+
+// For implements image.Credentials.
+func (l bothLogins) For(repository authn.Resource) ([]authn.Authenticator, error) {
+	logins, err := l.cluster.For(repository)
+	if err != nil || l.user == nil {
+		return logins, err
+	}
+	own, err := l.user.For(repository)
+	return append(logins, own...), err
+}
+
+func (t *Takeover) carryRegistries(ctx context.Context, r registries) error {
+	core := t.Client.Typed.CoreV1()
+	for name, secret := range r.secrets {
+		kind, key := formOf(secret)
+		copied := corev1ac.Secret(name, t.Namespace).WithType(kind).WithData(map[string][]byte{key: secret.Data[key]})
+		if _, err := core.Secrets(t.Namespace).Apply(ctx, copied, asCarrier); err != nil {
+			return fmt.Errorf("copy the pull secret %s/%s: %w", secret.Namespace, secret.Name, err)
+		}
+	}
+	if len(r.cas) == 0 {
+		return nil
+	}
+	cas := corev1ac.ConfigMap(t.RegistryCA, t.Namespace).WithData(map[string]string{caKey: string(r.cas)})
+	if _, err := core.ConfigMaps(t.Namespace).Apply(ctx, cas, asCarrier); err != nil {
+		return fmt.Errorf("add OLMv1's CAs to the ConfigMap %s/%s: %w", t.Namespace, t.RegistryCA, err)
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+// Package olmv1 takes a cluster over from OLMv1, without restarting its operators.
+//
+// The two share their CRDs, so the whole cluster moves at once, and neither controller runs while the releases are
+// imported. Each step is safe to repeat, so an interrupted run is finished by the next one.
+package olmv1
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/migrate/convert"
+	"olmx.dev/olmx/internal/render"
+)
+
+// DefaultNamespace is where OLMv1's manifest puts its controllers.
+const DefaultNamespace = "olmv1-system"
+
+// DefaultSettle is ample for the API server to heed a new binding or webhook configuration.
+const DefaultSettle = time.Second
+
+var extensionKind = v1.GroupVersion.WithKind(manifest.OwnerKind)
+
+// Takeover moves one cluster.
+type Takeover struct {
+	Client *kube.Client
+	// Namespace is olmx's, and From that of OLMv1's controllers.
+	Namespace, From string
+	CertProvider    render.CertProvider
+	// Images gets the cluster's pull secrets and CAs added.
+	Images image.Options
+	// Controller names olmx's Deployment, and RegistryCA its ConfigMap of CAs.
+	Controller, RegistryCA string
+	// Install installs olmx over OLMv1's CRDs, and returns once it runs.
+	Install func(context.Context) error
+	// Copy, if set, is given the backup before anything is changed.
+	Copy   func(backup []byte) error
+	Settle time.Duration
+	// Report is told of each step.
+	Report func(format string, args ...any)
+}
+
+// Plan is the verdict on a cluster.
+type Plan struct {
+	Ready bool `json:"ready"`
+	// Resumes says that an earlier run has begun, and Moved that one has finished.
+	Resumes bool `json:"resumes,omitempty"`
+	Moved   bool `json:"moved,omitempty"`
+	convert.Findings
+	Extensions []*Extension `json:"extensions,omitempty"`
+
+	stage       stage
+	controllers controllers
+	registries  registries
+}
+
+// Check judges the cluster. It writes nothing.
+func (t *Takeover) Check(ctx context.Context) (_ *Plan, err error) {
+	p := &Plan{}
+	if p.stage, err = t.readStage(ctx); err != nil {
+		return nil, err
+	}
+	if p.controllers, err = t.readControllers(ctx); err != nil {
+		return nil, err
+	}
+	if p.controllers.run() {
+		p.stage = notBegun // Someone has gone back to OLMv1 since.
+	}
+	p.Resumes, p.Moved = p.stage != notBegun && p.stage != moved, p.stage == moved
+	if p.stage == notBegun || p.stage == stopped {
+		if err := t.checkCluster(ctx, p); err != nil {
+			return nil, err
+		}
+	}
+	p.Ready = len(p.Problems) == 0
+	for _, ext := range p.Extensions {
+		p.Ready = p.Ready && len(ext.Problems) == 0
+	}
+	return p, nil
+}
+
+func (t *Takeover) checkCluster(ctx context.Context, p *Plan) (err error) {
+	var crd metav1.PartialObjectMetadata
+	found, err := t.Client.Get(ctx, manifest.CRDRef(v1.ClusterExtensionCRD), &crd)
+	switch {
+	case err != nil:
+		return err
+	case !found || len(p.controllers) == 0 && p.stage == notBegun && crd.Annotations[generatorAnnotation] == "":
+		p.Problemf("the cluster has no OLMv1 in the namespace %s; name its namespace with --olmv1-namespace, or install without --from-olmv1", t.From)
+	case crd.DeletionTimestamp != nil:
+		p.Problemf("the CRD %s is being deleted, and every extension with it", crd.Name)
+	case t.Namespace == p.controllers.storeNamespace(t.From) || t.Namespace == t.From:
+		p.Problemf("olmx cannot be installed in %s: its ledger has the same names as OLMv1's releases", t.Namespace)
+	}
+	if p.controllers.check(p); len(p.Problems) > 0 {
+		return nil
+	}
+	if p.registries, err = t.readRegistries(ctx, p); err != nil {
+		return err
+	}
+	return t.checkExtensions(ctx, p)
+}
+
+// Run carries out a plan that is ready, or as much as is left of it.
+func (t *Takeover) Run(ctx context.Context, p *Plan) error {
+	if p.stage == notBegun || p.stage == stopped {
+		if err := t.leaveOLMv1(ctx, p); err != nil {
+			return err
+		}
+	}
+	t.Report("installing olmx")
+	if err := t.Install(ctx); err != nil || p.Moved {
+		return err
+	}
+	t.Report("removing what OLMv1 has left")
+	if err := t.cleanUp(ctx, p.controllers); err != nil {
+		return err
+	}
+	return t.saveStage(ctx, moved)
+}
+
+func (t *Takeover) leaveOLMv1(ctx context.Context, checked *Plan) error {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.Namespace}}
+	if _, err := t.Client.Typed.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("create the namespace %s: %w", t.Namespace, err)
+	}
+	if checked.stage == notBegun {
+		t.Report("saving a backup in the Secrets %s/%s.*", t.Namespace, backupName)
+		if err := t.saveBackup(ctx, checked); err != nil {
+			return err
+		}
+	}
+	t.Report("stopping OLMv1")
+	if err := t.stop(ctx, checked.controllers); err != nil {
+		return err
+	}
+	t.Report("making the CRDs safe from garbage collection")
+	if err := Disarm(ctx, t.Client); err != nil {
+		return err
+	}
+	// OLMv1 may have gone on while the admin read the report.
+	p, err := t.Check(ctx)
+	if err != nil {
+		return err
+	}
+	if !p.Ready || p.controllers.run() {
+		return p.outdated()
+	}
+	if checked.stage == notBegun {
+		if err := t.saveBackup(ctx, p); err != nil {
+			return err
+		}
+	}
+	if err := t.saveStage(ctx, stopped); err != nil {
+		return err
+	}
+	if err := t.carryRegistries(ctx, p.registries); err != nil {
+		return err
+	}
+	if err := t.importAll(ctx, p.Extensions); err != nil {
+		return err
+	}
+	if now, err := t.readControllers(ctx); err != nil {
+		return err
+	} else if now.run() {
+		return errRestarted
+	}
+	return t.saveStage(ctx, imported)
+}
+
+var errRestarted = errors.New("something has started OLMv1 again; suspend the tool that manages it")
+
+// outdated is the error of a plan that was ready before OLMv1 stopped, and no longer is.
+func (p *Plan) outdated() error {
+	if p.controllers.run() {
+		return errRestarted
+	}
+	problems := p.Problems
+	for _, ext := range p.Extensions {
+		for _, problem := range ext.Problems {
+			problems = append(problems, ext.Name+": "+problem)
+		}
+	}
+	return fmt.Errorf("the cluster has changed since it was checked:\n%s", strings.Join(problems, "\n"))
+}

@@ -1,0 +1,74 @@
+package migration
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"olmx.dev/olmx/test/harness"
+	"olmx.dev/olmx/test/sandbox"
+)
+
+func (f *fixture) hasBackup() bool {
+	return exists(f.t, "Secret", "olmx-system", "olmx-migration."+f.Namespace+"."+f.Name)
+}
+
+func TestARollbackChecksFirstAndKeepsItsBackupUntilTheCSVSucceeds(t *testing.T) {
+	t.Parallel()
+	f := fixture{Operator: operator("wary"), Targets: []string{"wary-a"}}.install(t)
+	m, dir := newMigrator(t, f), t.TempDir()
+	olmx(t, 0, "migrate", "apply", f.key(), "--yes", "--backup", dir+"/backup.json")
+	f.extension().Ready()
+	moved := f.versions()
+
+	bare := harness.New(t, sandbox.Options{NoController: true, APIServerOnly: true})
+	out, code := bare.OLMX(t, "", "migrate", "rollback", f.key(), "--backup", dir+"/backup.json")
+	assert.Equal(t, 1, code)
+	assert.Contains(t, out, "the cluster does not serve OLMv0's Subscription")
+	require.NoError(t, cluster.Client.Delete(ctx, named("OperatorGroup", "wary", "wary")))
+	assert.Contains(t, olmx(t, 1, "migrate", "rollback", f.key()), "has 0 OperatorGroups, and OLMv0 needs exactly one, for wary-a")
+	assert.Equal(t, moved, f.versions())
+
+	cluster.Create(t, harness.Object(t, "{apiVersion: operators.coreos.com/v1, kind: OperatorGroup, metadata: {namespace: wary, name: wary}, spec: {targetNamespaces: [wary-a]}}"))
+	bounded, cancel := context.WithCancel(ctx)
+	defer cancel()
+	m.afterWrite = func(write string) {
+		if strings.HasSuffix(write, `{"status":{"reason":"InstallSucceeded"}}`) {
+			f.patch("csv", f.csv.Name, "{status: {phase: Failed, message: no luck}}", "--subresource=status")
+			time.AfterFunc(2*time.Second, cancel)
+		}
+	}
+	plans, err := m.PlanRollback(ctx, m.keys, nil)
+	require.NoError(t, err)
+	assert.Error(t, m.Rollback(bounded, plans[0]))
+	assert.True(t, f.hasBackup())
+
+	m.afterWrite = func(string) {}
+	m.rollback(0)
+	assert.False(t, f.hasBackup())
+	for _, kind := range []string{"Role", "RoleBinding"} {
+		owners := get(t, kind, "wary-a", f.csv.Name+"-x7k2").GetOwnerReferences()
+		require.Len(t, owners, 1, kind)
+		assert.Equal(t, get(t, csvKind, "wary-a", f.csv.Name).GetUID(), owners[0].UID)
+	}
+}
+
+func TestASharedPlanThatWaitsForApprovalIsWithdrawn(t *testing.T) {
+	t.Parallel()
+	moves := fixture{Operator: operator("leaver"), Namespace: "paired", Manual: true}.install(t)
+	stays := fixture{Operator: operator("stayer"), Namespace: "paired", Manual: true}.install(t)
+	load(t, ownBy(moves.addKind("InstallPlan", "paired", "install-both",
+		"spec: {approval: Manual, approved: false, clusterServiceVersionNames: [leaver.v2.0.0, stayer.v2.0.0]}, status: {phase: RequiresApproval, catalogSources: []}"), "Subscription", "stayer"))
+	for _, f := range []*fixture{moves, stays} {
+		f.patch("subscription", f.Name, "{status: {currentCSV: "+f.Name+".v2.0.0, state: UpgradePending, installPlanRef: {name: install-both}}}", "--subresource=status")
+	}
+	newMigrator(t, moves).apply(0)
+	assert.False(t, exists(t, "InstallPlan", "paired", "install-both"))
+	sub := get(t, "Subscription", "paired", "stayer")
+	assert.Equal(t, "stayer.v1.0.0", text(sub, "status", "currentCSV"))
+	assert.Empty(t, text(sub, "status", "installPlanRef", "name"), "OLMv0 would wait for that plan for ever")
+}
