@@ -59,6 +59,7 @@ type Node struct {
 
 	Required             []string         `json:"required,omitempty"`
 	Properties           map[string]*Node `json:"properties,omitempty"`
+	PatternProperties    map[string]*Node `json:"patternProperties,omitempty"`
 	AdditionalProperties *Additional      `json:"additionalProperties,omitempty"`
 
 	Not   *Node   `json:"not,omitempty"`

@@ -73,8 +73,8 @@ spec:
                     type: string
                   inline:
                     description: |-
-                      inline is the config, stored as written. Its keys are watchNamespace, watchNamespaces, deploymentConfig,
-                      workloads, objectOverrides, patches, rolloutOnChange, aggregateRoles and operatorCondition.
+                      inline is the config, stored as written. It has keys such as watchNamespace, settings, deploymentConfig,
+                      workloads and patches.
                       "olmx schema" prints its schema, and "olmx validate" checks it.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true

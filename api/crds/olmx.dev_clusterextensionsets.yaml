@@ -56,9 +56,22 @@ spec:
           spec:
             description: spec holds the modules, and says which of them run.
             properties:
+              annotations:
+                additionalProperties:
+                  additionalProperties:
+                    type: string
+                  type: object
+                description: annotations maps a module to annotations for its ClusterExtension,
+                  such as olmx.dev/adopt.
+                type: object
               base:
                 description: base is what every cluster gets.
                 properties:
+                  defaults:
+                    description: defaults is inline config for every module. It applies
+                      after deploymentConfig, and before the module's own.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   deploymentConfig:
                     description: deploymentConfig applies to every module. It is the
                       weakest layer of config.
@@ -88,8 +101,8 @@ spec:
                           type: string
                         inline:
                           description: |-
-                            inline is the config, stored as written. Its keys are watchNamespace, watchNamespaces, deploymentConfig,
-                            workloads, objectOverrides, patches, rolloutOnChange, aggregateRoles and operatorCondition.
+                            inline is the config, stored as written. It has keys such as watchNamespace, settings, deploymentConfig,
+                            workloads and patches.
                             "olmx schema" prints its schema, and "olmx validate" checks it.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -380,6 +393,11 @@ spec:
                       description: config maps a module that this profile runs to
                         inline config. It is the strongest layer.
                       type: object
+                    defaults:
+                      description: defaults is inline config for every module. It
+                        applies after deploymentConfig.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     deploymentConfig:
                       description: deploymentConfig applies to every module, over
                         the base's and the module's own.
@@ -398,6 +416,63 @@ spec:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
+                    extends:
+                      description: extends names a profile that applies first, as
+                        if it were part of the base.
+                      type: string
+                    upgrade:
+                      description: upgrade is the upgrade policy of every module.
+                        Each field that it sets replaces the module's own.
+                      properties:
+                        approval:
+                          description: |-
+                            approval is Automatic, the default; OnNewPermissions, to hold an upgrade that brings new rights or webhooks;
+                            or Manual, to hold every upgrade. "olmx approve" lets a held one through.
+                          enum:
+                          - Automatic
+                          - OnNewPermissions
+                          - Manual
+                          type: string
+                        onFailure:
+                          description: |-
+                            onFailure is Stay, the default, or Rollback, to return to the last healthy revision at the progress deadline.
+                            The failed bundle is not tried again until the spec or the catalog changes.
+                          enum:
+                          - Stay
+                          - Rollback
+                          type: string
+                        window:
+                          description: window limits when a step of an upgrade may
+                            start. Unset, it means at any time.
+                          properties:
+                            duration:
+                              description: duration says how long it stays open, such
+                                as 4h or 90m.
+                              maxLength: 16
+                              pattern: ^([0-9]{1,5}(h|m|s))+$
+                              type: string
+                            schedule:
+                              description: schedule says when the window opens, in
+                                cron's five fields, such as "0 2 * * SAT".
+                              maxLength: 128
+                              minLength: 1
+                              type: string
+                            timeZone:
+                              description: timeZone is the schedule's, such as Europe/Paris.
+                                Unset, it means UTC.
+                              maxLength: 64
+                              type: string
+                          required:
+                          - duration
+                          - schedule
+                          type: object
+                      type: object
+                    versions:
+                      additionalProperties:
+                        type: string
+                      description: versions maps a module that this profile runs to
+                        a version or a range, in place of its source.catalog.version.
+                      type: object
                   type: object
                 description: profiles maps a name to what such a cluster changes about
                   the base. All are validated, not only the active one.

@@ -276,8 +276,8 @@ type ClusterExtensionConfig struct {
 	// +required
 	ConfigType ClusterExtensionConfigType `json:"configType"`
 
-	// inline is the config, stored as written. Its keys are watchNamespace, watchNamespaces, deploymentConfig,
-	// workloads, objectOverrides, patches, rolloutOnChange, aggregateRoles and operatorCondition.
+	// inline is the config, stored as written. It has keys such as watchNamespace, settings, deploymentConfig,
+	// workloads and patches.
 	// "olmx schema" prints its schema, and "olmx validate" checks it.
 	// +optional
 	// +kubebuilder:validation:Type=object

@@ -44,6 +44,10 @@ type ClusterExtensionSetSpec struct {
 	// +kubebuilder:validation:MaxProperties=256
 	Modules map[string]v1.ClusterExtensionSpec `json:"modules,omitempty"`
 
+	// annotations maps a module to annotations for its ClusterExtension, such as olmx.dev/adopt.
+	// +optional
+	Annotations map[string]map[string]string `json:"annotations,omitempty"`
+
 	// base is what every cluster gets.
 	// +optional
 	Base Base `json:"base,omitzero"`
@@ -64,10 +68,19 @@ type Base struct {
 	// +optional
 	// +kubebuilder:validation:Type=object
 	DeploymentConfig *apiextensionsv1.JSON `json:"deploymentConfig,omitempty"`
+
+	// defaults is inline config for every module. It applies after deploymentConfig, and before the module's own.
+	// +optional
+	// +kubebuilder:validation:Type=object
+	Defaults *apiextensionsv1.JSON `json:"defaults,omitempty"`
 }
 
 // Profile is what one kind of cluster changes about the base.
 type Profile struct {
+	// extends names a profile that applies first, as if it were part of the base.
+	// +optional
+	Extends string `json:"extends,omitempty"`
+
 	// enabled names modules that run beside the base's.
 	// +optional
 	// +listType=atomic
@@ -83,9 +96,22 @@ type Profile struct {
 	// +kubebuilder:validation:Type=object
 	DeploymentConfig *apiextensionsv1.JSON `json:"deploymentConfig,omitempty"`
 
+	// defaults is inline config for every module. It applies after deploymentConfig.
+	// +optional
+	// +kubebuilder:validation:Type=object
+	Defaults *apiextensionsv1.JSON `json:"defaults,omitempty"`
+
 	// config maps a module that this profile runs to inline config. It is the strongest layer.
 	// +optional
 	Config map[string]apiextensionsv1.JSON `json:"config,omitempty"`
+
+	// versions maps a module that this profile runs to a version or a range, in place of its source.catalog.version.
+	// +optional
+	Versions map[string]string `json:"versions,omitempty"`
+
+	// upgrade is the upgrade policy of every module. Each field that it sets replaces the module's own.
+	// +optional
+	Upgrade *v1.UpgradePolicy `json:"upgrade,omitempty"`
 }
 
 // ClusterExtensionSetStatus says how the running modules are doing.

@@ -92,7 +92,7 @@ spec:
     configType: Inline
     inline:
       deploymentConfig:
-        resources: {limits: {memory: 256Mi}}
+        resources: {requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 256Mi}}
 YAML
 show
 

@@ -36,7 +36,11 @@ func configSchema(models map[string]*spec.Schema) (*schema.Node, error) {
 		"watchNamespace":   describe("The one namespace that the operator serves.", namespace()),
 		"watchNamespaces":  describe("The namespaces that the operator serves.", list(namespace())),
 		"deploymentConfig": describe("Settings for every Deployment and every container, as in an OLMv0 Subscription.", object(pod)),
-		"workloads":        describe("Settings for single Deployments, by their names in the bundle.", mapOf(&schema.Node{Ref: schema.RefPrefix + schema.Workload})),
+		"workloads":        describe("Settings for single Deployments, by their names in the bundle or by a glob.", mapOf(&schema.Node{Ref: schema.RefPrefix + schema.Workload})),
+		"settings":         plain("object", "The settings that the bundle's author offers. They apply first."),
+		"commonLabels":     describe("Labels for every object and pod template. No selector gets them.", mapOf(plain("string", ""))),
+		"namespaceLabels":  describe("Labels for the install namespace, such as those of Pod Security.", mapOf(plain("string", ""))),
+		"extraObjects":     describe("Whole objects that are installed, repaired and pruned with the bundle's.", list(extraObject())),
 		"objectOverrides":  describe("Partial objects, matched by kind and name, and merged in.", list(override())),
 		"patches":          describe("Changes to any rendered object, applied in order.", list(c.patch())),
 		"rolloutOnChange": describe("Roll pods when a Secret or ConfigMap that they use changes.", object(properties{
@@ -80,7 +84,13 @@ func (c *converter) workload(pod, container properties) *schema.Node {
 	replicas := int32Node()
 	replicas.Minimum = new(int64(0))
 	intOrString := reflect.TypeFor[intstr.IntOrString]()
+	container["image"] = plain("string", "Replaces the image.")
+	container["extraArgs"] = describe("Each flag replaces the one of its name, or is appended.", list(plain("string", "")))
 	return object(properties{
+		"priorityClassName": plain("string", `Replaces the bundle's. "" erases it.`),
+		"imagePullSecrets":  describe("Added to the bundle's.", list(c.ref(reflect.TypeFor[corev1.LocalObjectReference]()))),
+		"topologySpreadConstraints": describe("They replace the bundle's of the same topologyKey. Without a labelSelector, one counts the workload's pods.",
+			list(c.ref(reflect.TypeFor[corev1.TopologySpreadConstraint]()))),
 		"workloadKind": describe("Also sets the Services' traffic policy, a disruption budget and the pods' placement.", enum("Deployment", "DaemonSet")),
 		"replicas":     describe("The number of pods. A DaemonSet ignores it.", replicas),
 		"podDisruptionBudget": object(properties{
@@ -89,7 +99,7 @@ func (c *converter) workload(pod, container properties) *schema.Node {
 			"minAvailable":   describe("A number or a percentage.", c.ref(intOrString)),
 		}),
 		"deploymentConfig": describe("Applied after the general deploymentConfig.", object(pod)),
-		"containers":       describe("Settings for single containers and init containers, by name.", mapOf(object(container))),
+		"containers":       describe("Settings for single containers and init containers, by name or by a glob.", mapOf(object(container))),
 	})
 }
 
@@ -102,6 +112,13 @@ func override() *schema.Node {
 		"metadata":   {Type: schema.Types{"object"}, Required: []string{"name"}, Properties: properties{"name": plain("string", "")}},
 		"optional":   plain("boolean", optionalText),
 	}}
+}
+
+func extraObject() *schema.Node {
+	node := override()
+	node.Required = []string{"apiVersion", "kind", "metadata"}
+	delete(node.Properties, "optional")
+	return node
 }
 
 func (c *converter) patch() *schema.Node {

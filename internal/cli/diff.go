@@ -23,6 +23,7 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/live"
 )
 
 type extensionDiff struct {
@@ -30,6 +31,8 @@ type extensionDiff struct {
 	Bundle       string       `json:"bundle"`
 	RestartsPods bool         `json:"restartsPods"`
 	Objects      []objectDiff `json:"objects"`
+	// Removed says that the extension leaves its set, and so is deleted.
+	Removed bool `json:"removed,omitempty"`
 }
 
 type objectDiff struct {
@@ -50,7 +53,7 @@ func newDiffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff -f FILE",
 		Short: "Show what applying a ClusterExtension would change",
-		Long: `Show what applying a ClusterExtension would change, and whether pods would restart.
+		Long: `Show what applying ClusterExtensions or sets would change, and whether pods would restart.
 
 It runs the controller's own plan and checks, and writes nothing. Values of Secrets are masked.
 The exit code is 1 if anything would change.`,
@@ -60,13 +63,11 @@ The exit code is 1 if anything would change.`,
 	d := differ{cmd: cmd}
 	d.flags.add(cmd)
 	addRegistryFlags(cmd)
-	filename := cmd.Flags().StringP("filename", "f", "", "file with ClusterExtensions, or - for standard input")
+	files := filesFlag(cmd, "ClusterExtensions or sets")
+	chosen := cmd.Flags().String("profile", "", "the profile of a set that this cluster is to run (default: the set's own)")
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		if *filename == "" {
-			return usagef("-f FILE is required")
-		}
-		diffs, err := d.diffFile(*filename)
+		diffs, err := d.diffFiles(*files, *chosen)
 		if err != nil {
 			return err
 		}
@@ -75,7 +76,7 @@ The exit code is 1 if anything would change.`,
 		} else {
 			printDiffs(cmd.OutOrStdout(), diffs)
 		}
-		if err == nil && slices.ContainsFunc(diffs, func(d extensionDiff) bool { return len(d.Objects) > 0 }) {
+		if err == nil && slices.ContainsFunc(diffs, func(d extensionDiff) bool { return len(d.Objects) > 0 || d.Removed }) {
 			return errReported
 		}
 		return err
@@ -83,32 +84,62 @@ The exit code is 1 if anything would change.`,
 	return cmd
 }
 
-func (d *differ) diffFile(name string) (diffs []extensionDiff, _ error) {
-	file, err := readInput(d.cmd, name)
+func (d *differ) diffFiles(names []string, profile string) (diffs []extensionDiff, _ error) {
+	in, extensions, err := readExtensions(d.cmd, names, profile)
 	if err != nil {
 		return nil, err
-	}
-	extensions := file.extensions()
-	if len(extensions) == 0 {
-		return nil, findings{{File: file.name, Message: "holds no ClusterExtension"}}
 	}
 	if err := d.connect(slices.ContainsFunc(extensions, func(ext extensionFile) bool { return ext.Spec.Source.Catalog != nil })); err != nil {
 		return nil, err
 	}
+	var refusals []error
 	for _, ext := range extensions {
-		if len(ext.problems) > 0 {
-			return nil, ext.problems
-		}
 		result, err := d.diff(ext.ClusterExtension)
 		if plan.IsRefusal(err) && !errors.Is(err, image.ErrInvalid) {
 			err = refuse(err)
 		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", ext.Name, ext.explain(err))
+		switch {
+		case errors.As(err, &refusal{}):
+			// As text, since findings would be printed without the other refusals.
+			refusals = append(refusals, errors.New(ext.Name+": "+ext.explain(err).Error()))
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", ext.Name, err)
 		}
 		diffs = append(diffs, result)
 	}
-	return diffs, nil
+	if len(refusals) > 0 {
+		return nil, refuse(errors.Join(refusals...))
+	}
+	leaving, err := leavingExtensions(d.cmd.Context(), d.engine.Client, in.sets, extensions)
+	for _, ext := range leaving {
+		result, err := d.diffRemoval(ext)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", ext.Name, err)
+		}
+		diffs = append(diffs, result)
+	}
+	return diffs, err
+}
+
+// diffRemoval lists what goes with an extension.
+func (d *differ) diffRemoval(ext *v1.ClusterExtension) (extensionDiff, error) {
+	result := extensionDiff{Name: ext.Name, Removed: true, Objects: []objectDiff{}}
+	if ext.Status.Install != nil {
+		result.Bundle = ext.Status.Install.Bundle.Name
+	}
+	removal, err := d.engine.PlanRemoval(d.cmd.Context(), ext)
+	if err != nil || ext.Spec.DeletionPolicy == v1.DeletionPolicyOrphan {
+		return result, err
+	}
+	refs := slices.SortedFunc(slices.Values(removal.History.Inventory), manifest.Ref.Compare)
+	for _, ref := range refs {
+		stale := slices.ContainsFunc(removal.Stale, func(obj *live.Object) bool { return obj.ID() == ref.ID() })
+		withData := ref.Is(manifest.CRD) && ext.Spec.DeletionPolicy == v1.DeletionPolicyDelete
+		if withData || stale && !slices.Contains(removal.Retained, ref) {
+			result.Objects = append(result.Objects, objectDiff{Ref: ref, Action: plan.Prune})
+		}
+	}
+	return result, nil
 }
 
 func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
@@ -148,6 +179,9 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 func (d *differ) asApplied(ext *v1.ClusterExtension) error {
 	var current v1.ClusterExtension
 	if found, err := d.engine.Client.Get(d.cmd.Context(), extensionRef(ext.Name), &current); !found {
+		return err
+	}
+	if replaced, err := checkModule(&current, ext); replaced || err != nil {
 		return err
 	}
 	if current.Spec.Namespace != ext.Spec.Namespace {
@@ -213,6 +247,8 @@ func printDiffs(w io.Writer, diffs []extensionDiff) {
 			}
 		}
 		switch {
+		case ext.Removed:
+			fmt.Fprintf(w, "%s (%s): leaves the set, and is removed; %d to delete\n", ext.Name, cmp.Or(ext.Bundle, "not installed"), len(ext.Objects))
 		case len(ext.Objects) == 0:
 			fmt.Fprintf(w, "%s (%s): no changes\n", ext.Name, ext.Bundle)
 		case len(restarted) == 0:

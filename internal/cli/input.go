@@ -2,23 +2,19 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/validation"
 
-	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/content/catalog"
-	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render/config"
-	"olmx.dev/olmx/internal/render/podcheck"
 )
 
 // maxFileBytes bounds a file that a user names. It leaves room for a stream of many manifests.
@@ -95,23 +91,50 @@ func (f findings) Error() string {
 	return strings.Join(lines, "\n")
 }
 
+// sorted returns the findings by file and line, each once.
+func (f findings) sorted() findings {
+	return slices.Compact(slices.SortedFunc(slices.Values(f), func(a, b finding) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Path, b.Path), cmp.Compare(a.Message, b.Message))
+	}))
+}
+
+// err returns nil without findings.
+func (f findings) err() error {
+	if len(f) == 0 {
+		return nil
+	}
+	return f.sorted()
+}
+
 // source is where in a user's file something was written.
 type source struct {
 	file string
 	doc  yamlfile.Document
 	// prefix is its path in the document.
 	prefix string
+	// origin is set for a module of a set. It turns a path in the module's ClusterExtension into one in the document.
+	origin func(path string) string
 }
 
 // locate gives problems their file and their lines, and puts them in that order.
 func (s source) locate(problems config.Problems) findings {
 	var found findings
 	for _, p := range problems {
-		line := s.doc.Line(yamlfile.Join(s.prefix, yamlfile.Split(p.Path)...))
-		found = append(found, finding{File: s.file, Line: line, Path: p.Path, Message: p.Message})
+		whole := yamlfile.Join(s.prefix, yamlfile.Split(p.Path)...)
+		if s.origin != nil {
+			whole = s.origin(whole)
+			p.Path = whole
+		}
+		found = append(found, finding{File: s.file, Line: s.doc.Line(whole), Path: p.Path, Message: p.Message})
 	}
 	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(a.Line, b.Line) })
 	return found
+}
+
+// whole returns the source of the object that s lies in.
+func (s source) whole() source {
+	s.prefix = ""
+	return s
 }
 
 // explain returns a config's problems as findings, and any other error as it is.
@@ -122,122 +145,36 @@ func (s source) explain(err error) error {
 	return err
 }
 
-// ofKind returns the file's objects of one kind, those in a List included.
-func (f *inputFile) ofKind(kind string) []source {
+// objects returns the file's objects, those in a List included.
+func (f *inputFile) objects() []source {
 	var sources []source
 	for _, doc := range f.docs {
 		for _, item := range append([]yamlfile.Document{doc}, doc.Items("items")...) {
-			if item.Text("kind") == kind {
-				sources = append(sources, source{file: f.name, doc: item})
-			}
+			sources = append(sources, source{file: f.name, doc: item})
 		}
 	}
 	return sources
 }
 
-// decodeStrictly reads an object as the API server would for kubectl, which refuses unknown fields.
-func decodeStrictly[T any](s source, apiVersion string) (*T, config.Problems) {
-	object := new(T)
-	data, mismatches, err := s.doc.Normalize(yamlfile.SchemaFor[T]().With("status", yamlfile.Ignore), yamlfile.NewBudget(maxFileBytes))
-	var problems config.Problems
-	for _, mismatch := range mismatches {
-		problems = append(problems, config.Problem{Path: mismatch.Path, Message: mismatch.Message})
+// manifestsIn returns the YAML and JSON files below a directory, and any other name as it is. Hidden directories, such
+// as .git, are left out.
+func manifestsIn(name string) (paths []string, _ error) {
+	if info, err := os.Stat(name); name == "-" || err != nil || !info.IsDir() {
+		return []string{name}, nil //nolint:nilerr // Opening it gives the better message.
 	}
-	if err == nil {
-		err = json.Unmarshal(data, object)
-	}
-	if err != nil {
-		problems = append(problems, config.Problem{Message: err.Error()})
-	}
-	if written := s.doc.Text("apiVersion"); written != apiVersion {
-		problems = append(problems, config.Problem{Path: "apiVersion", Message: fmt.Sprintf("%q must be %s", written, apiVersion)})
-	}
-	return object, problems
-}
-
-// extensionFile is a ClusterExtension from a user's file. Its source is that of its inline config.
-type extensionFile struct {
-	*v1.ClusterExtension
-	source
-	// problems are those outside the inline config.
-	problems findings
-}
-
-// extensions returns the file's ClusterExtensions, and passes over other objects.
-func (f *inputFile) extensions() []extensionFile {
-	var all []extensionFile
-	for _, s := range f.ofKind("ClusterExtension") {
-		ext, problems := decodeStrictly[v1.ClusterExtension](s, v1.GroupVersion.String())
-		if len(problems) == 0 {
-			problems = checkSpec("spec", &ext.Spec)
-			if reason := checkName(ext.Name); reason != "" {
-				problems = append(problems, config.Problem{Path: "metadata.name", Message: reason})
+	err := fs.WalkDir(os.DirFS(name), ".", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return fmt.Errorf("%s: %w", name, err)
+		case entry.IsDir() && path != "." && strings.HasPrefix(entry.Name(), "."):
+			return fs.SkipDir
+		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+			// A link counts as what it leads to.
+			if info, err := os.Stat(filepath.Join(name, path)); err != nil || info.Mode().IsRegular() {
+				paths = append(paths, filepath.Join(name, path))
 			}
 		}
-		all = append(all, extensionFile{ext, source{s.file, s.doc, "spec.config.inline"}, s.locate(problems)})
-	}
-	return all
-}
-
-// checkName returns why a name cannot be an extension's, or "".
-func checkName(name string) string {
-	if len(name) > validation.LabelValueMaxLength || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return fmt.Sprintf("%q is not a valid name: that is 1 to 63 lower-case letters, digits, dashes and dots", name)
-	}
-	return ""
-}
-
-func checkNamespace(name string) string {
-	if len(validation.IsDNS1123Label(name)) > 0 {
-		return fmt.Sprintf("%q is not a valid namespace: that is 1 to 63 lower-case letters, digits and dashes", name)
-	}
-	return ""
-}
-
-// checkSpec finds the everyday mistakes that the CRD would refuse, so that they show without a cluster.
-func checkSpec(path string, spec *v1.ClusterExtensionSpec) config.Problems {
-	var problems config.Problems
-	fail := func(field, message string) {
-		if message != "" {
-			problems = append(problems, config.Problem{Path: path + "." + field, Message: message})
-		}
-	}
-	oneOf := func(field, value string, allowed ...string) {
-		if !slices.Contains(allowed, value) {
-			fail(field, podcheck.NotOneOf(value, allowed))
-		}
-	}
-	fail("namespace", checkNamespace(spec.Namespace))
-	source := spec.Source
-	oneOf("source.sourceType", source.SourceType, v1.SourceTypeCatalog, v1.SourceTypeImage)
-	known := source.SourceType == v1.SourceTypeCatalog || source.SourceType == v1.SourceTypeImage
-	for sourceType, set := range map[string]bool{v1.SourceTypeCatalog: source.Catalog != nil, v1.SourceTypeImage: source.Image != nil} {
-		if known && set != (source.SourceType == sourceType) {
-			fail("source."+strings.ToLower(sourceType), "must be set if, and only if, sourceType is "+sourceType)
-		}
-	}
-	if c := source.Catalog; c != nil {
-		if c.PackageName == "" {
-			fail("source.catalog.packageName", "is required")
-		}
-		if _, err := catalog.InRange(c.Version, "0.0.0"); c.Version != "" && err != nil {
-			fail("source.catalog.version", err.Error())
-		}
-		oneOf("source.catalog.upgradeConstraintPolicy", string(cmp.Or(c.UpgradeConstraintPolicy, v1.UpgradeConstraintPolicyCatalogProvided)),
-			string(v1.UpgradeConstraintPolicyCatalogProvided), string(v1.UpgradeConstraintPolicySelfCertified))
-	}
-	if source.Image != nil {
-		if err := image.CheckReference(source.Image.Ref); err != nil {
-			fail("source.image.ref", err.Error())
-		}
-	}
-	if spec.Config != nil {
-		oneOf("config.configType", string(spec.Config.ConfigType), string(v1.ClusterExtensionConfigTypeInline))
-	}
-	oneOf("deletionPolicy", string(cmp.Or(spec.DeletionPolicy, v1.DeletionPolicyKeepData)),
-		string(v1.DeletionPolicyKeepData), string(v1.DeletionPolicyDelete), string(v1.DeletionPolicyOrphan))
-	if minutes := spec.ProgressDeadlineMinutes; minutes != 0 && (minutes < 10 || minutes > 720) {
-		fail("progressDeadlineMinutes", fmt.Sprintf("%d is not between 10 and 720", minutes))
-	}
-	return problems.Sorted()
+		return nil
+	})
+	return paths, err
 }

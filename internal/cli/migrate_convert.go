@@ -3,10 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -125,20 +122,6 @@ func (c *conversion) readFiles(names []string, namespace string) (*convert.Inven
 		}
 	}
 	return inventory, nil
-}
-
-// manifestsIn returns the YAML and JSON files below a directory, and any other name as it is.
-func manifestsIn(name string) (paths []string, _ error) {
-	if info, err := os.Stat(name); name == "-" || err != nil || !info.IsDir() {
-		return []string{name}, nil //nolint:nilerr // Opening it gives the better message.
-	}
-	err := filepath.WalkDir(name, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) {
-			paths = append(paths, path)
-		}
-		return err
-	})
-	return paths, err
 }
 
 func (c *conversion) print(converter convert.Converter, inventory *convert.Inventory, catalogsOnly bool, format string) error {

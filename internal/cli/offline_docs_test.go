@@ -24,6 +24,8 @@ func TestOfflineManual(t *testing.T) {
 		"readme": "olmx validate $CATALOGS/bundles/hello-operator/1.0.0 -f extension.yaml\n! stderr .\n" +
 			"-- extension.yaml --\n" + fixtures.CodeBlocks(t, "README.md", "yaml")[0],
 		"bundles": strings.ReplaceAll(block("bundles", "sh"), "catalogs/", "$CATALOGS/") + "exists gate-chart/Chart.yaml\n",
+		"settings": strings.ReplaceAll(block("settings", "sh"), "catalogs/", "$CATALOGS/") + "! stderr .\n" +
+			"cmp settings.yaml $CATALOGS/bundles/hello-operator/2.0.0/metadata/settings.yaml\n-- settings.yaml --\n" + block("settings", "yaml"),
 		"sets": block("sets", "sh") + "cmp stdout want\n" +
 			"olmx set render -f set.yaml --profile small\nstdout 'memory: 64Mi'\n" +
 			"olmx set render -f set.yaml --profile large -o json\n! stdout 'local-storage|64Mi'\n" +

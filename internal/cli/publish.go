@@ -19,15 +19,17 @@ import (
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/render"
 )
 
 func newBundleCommand() *cobra.Command {
 	push := newPushCommand((*image.Client).PushBundle, func(cmd *cobra.Command, dir fs.FS) error {
 		b, err := bundle.Load(dir)
-		if err == nil {
-			printWarnings(cmd, b.Warnings...)
+		if err != nil {
+			return err
 		}
-		return err
+		printWarnings(cmd, b.Warnings...)
+		return render.CheckSettings(b)
 	})
 	push.Short = "Check a bundle directory, and push it as an image"
 	push.Example = "  olmx bundle push ./bundle registry.example.com/hello-operator:1.0.0"
@@ -172,7 +174,12 @@ func loadBundleDirs(cmd *cobra.Command, dirs []string) ([]*bundle.Bundle, error)
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, dir := range dirs {
 		group.Go(func() error {
-			bundles[i], errs[i] = loadBundle(cmd, dir)
+			if bundles[i], errs[i] = loadBundle(cmd, dir); errs[i] != nil {
+				return nil
+			}
+			if err := render.CheckSettings(bundles[i]); err != nil {
+				errs[i] = fmt.Errorf("%s: %w", dir, err)
+			}
 			return nil
 		})
 	}

@@ -2,56 +2,82 @@ package cli
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 
 	"github.com/spf13/cobra"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/internal/render/chart"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 func newRenderCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "render BUNDLE",
+		Use:   "render [BUNDLE]",
 		Short: "Print the objects that a bundle becomes",
-		Long:  "Print the objects that a bundle becomes. BUNDLE is a directory or an image reference. No cluster is needed.",
+		Long: `Print the objects that a bundle becomes. BUNDLE is a directory or an image reference. No cluster is needed.
+
+With --catalog in place of BUNDLE, print those of every extension in the files, and of each set's profile.`,
 		Example: `  olmx render ./bundle -n operators --config config.yaml
-  olmx render ./bundle -f extension.yaml -o chart --out ./chart`,
-		Args: arguments("BUNDLE"),
+  olmx render ./bundle -f extension.yaml -o chart --out ./chart
+  olmx render --catalog ./catalog -f set.yaml --profile edge`,
+		Args: arguments("[BUNDLE]"),
 	}
 	var flags renderFlags
 	flags.add(cmd)
 	output := outputFlag(cmd, "yaml", "json", "chart")
 	out := cmd.Flags().String("out", "", "directory to write the chart to")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if (*output == "chart") != (*out != "") {
+		switch {
+		case len(args) == 0 && len(flags.catalogs) == 0:
+			return usagef("BUNDLE is required, or --catalog with -f")
+		case (*output == "chart") != (*out != ""):
 			return usagef("-o chart and --out DIR go together")
 		}
-		if err := flags.check(true); err != nil {
+		if err := flags.check(len(args) > 0); err != nil {
 			return err
 		}
-		r, err := flags.render(cmd, args[0])
+		renderings, warnings, err := flags.render(cmd, args)
 		if err != nil {
 			return err
 		}
-		r.warnings().warn(cmd)
-		for _, cert := range r.Certificates {
-			printWarnings(cmd, "the Secret "+cert.Secret+" is left for the controller to issue; to do without it, use --cert-provider cert-manager")
+		if len(renderings) != 1 && (len(args) > 0 || *output == "chart") {
+			return usagef("the files hold %d such ClusterExtensions; choose one with --name, or --profile", len(renderings))
+		}
+		warnings.warn(cmd)
+		var objects []manifest.Object
+		for _, r := range renderings {
+			objects = append(objects, r.Rendered.Objects...)
+			warnOfOmissions(cmd, r)
 		}
 		if *output != "chart" {
-			return printObjects(cmd.OutOrStdout(), *output, r.Objects)
+			return printObjects(cmd.OutOrStdout(), *output, objects)
 		}
-		files, err := chart.Files(r.input.Name, r.bundle, r.Objects)
+		files, err := chart.Files(renderings[0].Name, renderings[0].Bundle, objects)
 		if err != nil {
 			return err
 		}
 		return chart.Write(*out, files)
 	}
 	return cmd
+}
+
+// warnOfOmissions names what only the controller does.
+func warnOfOmissions(cmd *cobra.Command, r *rendering) {
+	for _, cert := range r.Rendered.Certificates {
+		printWarnings(cmd, "the Secret "+cert.Secret+" is left for the controller to issue; to do without it, use --cert-provider cert-manager")
+	}
+	if wanted := r.Rendered.NamespaceLabels; len(wanted) > 0 {
+		printWarnings(cmd, "the labels of the namespace "+r.Spec.Namespace+" are left for the controller to set: "+labels.FormatLabels(wanted))
+	}
 }
 
 func (f findings) warn(cmd *cobra.Command) {
@@ -72,7 +98,9 @@ func loadBundle(cmd *cobra.Command, arg string) (b *bundle.Bundle, _ error) {
 // renderFlags are the input that render and validate share.
 type renderFlags struct {
 	name, namespace, systemNamespace string
-	configFile, extensionFile        string
+	configFile, profile              string
+	files                            *[]string
+	catalogs                         []string
 	certProvider                     *string
 }
 
@@ -81,17 +109,25 @@ func (f *renderFlags) add(cmd *cobra.Command) {
 	flags.StringVarP(&f.namespace, "namespace", "n", "", "namespace to install into")
 	flags.StringVar(&f.name, "name", "", "name of the extension (default: the package's)")
 	flags.StringVar(&f.configFile, "config", "", "file with an inline config, or - for standard input")
-	flags.StringVarP(&f.extensionFile, "filename", "f", "", "file with a ClusterExtension, or - for standard input")
+	f.files = filesFlag(cmd, "ClusterExtensions or sets")
+	flags.StringArrayVar(&f.catalogs, "catalog", nil, "a catalog directory or image to find the bundles in; repeatable, and the first wins")
+	flags.StringVar(&f.profile, "profile", "", "the one profile of a set to look at (default: all are checked, and the set's own is printed)")
 	flags.StringVar(&f.systemNamespace, "system-namespace", render.DefaultSystemNamespace, "namespace of olmx itself, which webhooks on pods leave alone")
 	f.certProvider = choiceFlag(cmd, "cert-provider", "", "who issues webhooks' certificates", string(render.CertProviderOLMX), string(render.CertProviderCertManager))
 	addRegistryFlags(cmd)
 }
 
 func (f *renderFlags) check(hasBundle bool) error {
-	switch {
-	case f.configFile != "" && f.extensionFile != "":
+	switch hasFiles := len(*f.files) > 0; {
+	case f.configFile != "" && hasFiles:
 		return usagef("give --config or -f, not both: a ClusterExtension holds its config")
-	case hasBundle && f.namespace == "" && f.extensionFile == "":
+	case len(f.catalogs) > 0 && hasBundle:
+		return usagef("give BUNDLE or --catalog, not both; each further file needs its own -f")
+	case len(f.catalogs) > 0 && (!hasFiles || f.namespace != ""):
+		return usagef("--catalog takes its packages and namespaces from -f")
+	case f.profile != "" && !hasFiles:
+		return usagef("--profile needs a ClusterExtensionSet, with -f")
+	case hasBundle && f.namespace == "" && !hasFiles:
 		return usagef("a namespace is required: give -n, or a ClusterExtension with -f")
 	case f.namespace != "" && checkNamespace(f.namespace) != "":
 		return usagef("-n: %s", checkNamespace(f.namespace))
@@ -103,55 +139,75 @@ func (f *renderFlags) check(hasBundle bool) error {
 	return nil
 }
 
-// rendering is a rendered bundle, with what it was rendered from.
-type rendering struct {
-	*render.Result
-	bundle *bundle.Bundle
-	input  render.Input
-	source source
-}
-
-// warnings returns the bundle's and the config's.
-func (r *rendering) warnings() findings {
-	var found findings
-	for _, warning := range r.bundle.Warnings {
-		found = append(found, finding{Message: warning})
+// render checks all of the input, and returns the renderings that the flags choose. args has BUNDLE, or nothing.
+// Problems in the user's files come as findings.
+func (f *renderFlags) render(cmd *cobra.Command, args []string) (_ []*rendering, warnings findings, err error) {
+	var b *bundle.Bundle
+	if len(args) > 0 {
+		if b, err = loadBundle(cmd, args[0]); err != nil {
+			return nil, nil, err
+		}
+		for _, warning := range b.Warnings {
+			warnings = append(warnings, finding{Message: warning})
+		}
 	}
-	return append(found, r.source.locate(r.ConfigWarnings)...)
-}
-
-// render renders a bundle as the flags say. Problems in the user's files come as findings.
-func (f *renderFlags) render(cmd *cobra.Command, bundleArg string) (*rendering, error) {
-	b, err := loadBundle(cmd, bundleArg)
+	in, err := f.read(cmd, b)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	r := &rendering{bundle: b, input: render.Input{
-		Name: cmp.Or(f.name, b.Package), Namespace: f.namespace, SystemNamespace: f.systemNamespace, CertProvider: render.CertProvider(*f.certProvider),
-	}}
-	var found findings
+	o := newOffline(cmd, f)
 	switch {
-	case f.extensionFile != "":
-		ext, err := f.chooseExtension(cmd, b)
-		if err != nil {
+	case b != nil:
+		err = o.fromBundle(in, b)
+	case len(f.catalogs) > 0:
+		err = o.fromCatalogs(in)
+		o.chosen = slices.DeleteFunc(o.chosen, func(r *rendering) bool { return f.name != "" && r.Name != f.name })
+		if err == nil && f.name != "" && len(o.chosen)+len(in.problems) == 0 {
+			err = usagef("%s holds no ClusterExtension named %s", in.named, f.name)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	warnings, problems := append(warnings, o.warnings.list(in.warnings)...), o.problems.list(in.problems)
+	if o.failure != nil && len(problems) > 0 {
+		// Without that bundle the list may be incomplete, so this is no verdict.
+		return nil, warnings, fmt.Errorf("%w\n%s", o.failure, problems.Error())
+	}
+	return o.chosen, warnings, cmp.Or(o.failure, problems.err())
+}
+
+// read returns the files of -f, or else the one extension that the other flags describe. b may be nil.
+func (f *renderFlags) read(cmd *cobra.Command, b *bundle.Bundle) (in *inputs, err error) {
+	if len(*f.files) > 0 {
+		if in, err = readInputs(cmd, *f.files); err != nil {
 			return nil, err
 		}
-		r.input.Name, r.input.Namespace, r.input.Config = ext.Name, ext.Spec.Namespace, ext.Spec.InlineConfig()
-		r.source, found = ext.source, ext.problems
-	case checkName(r.input.Name) != "":
-		return nil, usagef("give --name, since the package's will not do: %s", checkName(r.input.Name))
-	case f.configFile != "":
-		if r.source, err = readConfig(cmd, f.configFile); err != nil {
+		found := len(in.extensions) + len(in.sets)
+		if b == nil && len(f.catalogs) == 0 {
+			found += in.catalogs
+		}
+		in.require(found, "holds no ClusterExtension or ClusterExtensionSet; give an inline config with --config")
+		return in, in.checkProfile(f.profile)
+	}
+	ext := extensionFile{ClusterExtension: &v1.ClusterExtension{Spec: v1.ClusterExtensionSpec{Namespace: f.namespace}}}
+	if b != nil {
+		if ext.Name = cmp.Or(f.name, b.Package); checkName(ext.Name) != "" {
+			return nil, usagef("give --name, since the package's will not do: %s", checkName(ext.Name))
+		}
+	}
+	if f.configFile != "" {
+		if ext.source, err = readConfig(cmd, f.configFile); err != nil {
 			return nil, err
 		}
-		r.input.Config = r.source.doc.JSON
+		ext.Spec.Config = &v1.ClusterExtensionConfig{Inline: &apiextensionsv1.JSON{Raw: ext.doc.JSON}}
 	}
-	r.Result, err = render.Render(b, r.input)
-	problems, ok := errors.AsType[findings](r.source.explain(err))
-	if found = append(found, problems...); len(found) > 0 && (ok || err == nil) {
-		return nil, found
+	in = &inputs{extensions: []extensionFile{ext}}
+	if b == nil {
+		_, report := config.Parse(ext.Spec.InlineConfig(), nil, "")
+		in.problems, in.warnings = ext.locate(report.Problems()), ext.locate(report.Warnings())
 	}
-	return r, err
+	return in, nil
 }
 
 // readConfig reads a file that holds one inline config, or nothing.
@@ -163,36 +219,10 @@ func readConfig(cmd *cobra.Command, name string) (source, error) {
 	case len(file.docs) == 0:
 		printWarnings(cmd, file.name+" is empty, so no config applies")
 		return source{file: file.name}, nil
-	case len(file.ofKind("ClusterExtension")) > 0:
+	case slices.ContainsFunc(file.objects(), func(s source) bool { return s.doc.Text("kind") == extensionKind }):
 		return source{}, findings{{File: file.name, Message: "this is a whole ClusterExtension; give it with -f"}}
 	case len(file.docs) > 1:
 		return source{}, findings{{File: file.name, Line: file.docs[1].Line(""), Message: "a second document; a config is one"}}
 	}
 	return source{file: file.name, doc: file.docs[0]}, nil
-}
-
-func (f *renderFlags) chooseExtension(cmd *cobra.Command, b *bundle.Bundle) (extensionFile, error) {
-	file, err := readInput(cmd, f.extensionFile)
-	if err != nil {
-		return extensionFile{}, err
-	}
-	all := file.extensions()
-	if len(all) == 0 {
-		return extensionFile{}, findings{{File: file.name, Message: "holds no ClusterExtension; give an inline config with --config"}}
-	}
-	chosen := slices.DeleteFunc(slices.Clone(all), func(ext extensionFile) bool {
-		if catalog := ext.Spec.Source.Catalog; f.name == "" {
-			return len(all) > 1 && catalog != nil && catalog.PackageName != b.Package
-		}
-		return ext.Name != f.name
-	})
-	switch {
-	case len(chosen) == 0 && f.name != "":
-		return extensionFile{}, usagef("%s holds no ClusterExtension named %s", file.name, f.name)
-	case len(chosen) != 1:
-		return extensionFile{}, usagef("%s holds %d ClusterExtensions; choose one with --name", file.name, len(all))
-	case f.namespace != "" && f.namespace != chosen[0].Spec.Namespace:
-		return extensionFile{}, usagef("-n is %s, but %s has the namespace %q", f.namespace, file.name, chosen[0].Spec.Namespace)
-	}
-	return chosen[0], nil
 }

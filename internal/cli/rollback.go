@@ -23,7 +23,8 @@ func newRollbackCommand() *cobra.Command {
 		Long: `Set an extension's spec back to a revision's bundle and config, and pin it there.
 
 Without REVISION, that is the last healthy one, or the one before it if all is well now.
-If Git or a ClusterExtensionSet holds the spec, make the same change there, or it will be undone.`,
+If Git holds the spec, make the same change there, or it will be undone. For an extension of a
+ClusterExtensionSet, it prints the edit of that set, and changes nothing.`,
 		Example: `  olmx rollback argocd
   olmx rollback argocd 3 && olmx status argocd --wait`,
 		Args:              arguments("NAME", "[REVISION]"),
@@ -58,7 +59,11 @@ func rollBack(cmd *cobra.Command, flags *engineFlags, name string, number []stri
 	if err != nil {
 		return err
 	}
+	before := ext.DeepCopy()
 	pinned := pinTo(&ext.Spec, target, history[0])
+	if err := refuseIfInSet(cmd.Context(), engine.Client, before, &ext.Spec); err != nil {
+		return err
+	}
 	client, err := flags.client(cmd)
 	if err != nil {
 		return err

@@ -18,6 +18,7 @@ import (
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/pipeline"
+	"olmx.dev/olmx/internal/render/profile"
 )
 
 type extensionStatus struct {
@@ -32,6 +33,10 @@ type extensionStatus struct {
 	UpgradeAvailable string         `json:"upgradeAvailable,omitempty"`
 	Warnings         []string       `json:"warnings,omitempty"`
 	Objects          []objectStatus `json:"objects,omitempty"`
+	// Set names the set that the extension belongs to.
+	Set string `json:"set,omitempty"`
+	// setStatus is nil unless this is the status of a set itself.
+	*setStatus
 }
 
 type objectStatus struct {
@@ -47,9 +52,10 @@ func newStatusCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "status [NAME]",
-		Short: "Show all extensions, or one with its objects",
+		Short: "Show all extensions and sets, or one with its objects or modules",
 		Example: `  olmx status
-  olmx status argocd --wait --timeout 5m`,
+  olmx status argocd --wait --timeout 5m
+  olmx status set/platform`,
 		Args:              arguments("[NAME]"),
 		ValidArgsFunction: flags.completeExtensions,
 	}
@@ -84,24 +90,26 @@ func newStatusCommand() *cobra.Command {
 
 func readStatuses(ctx context.Context, client *kube.Client, names []string) ([]extensionStatus, error) {
 	if len(names) > 0 {
-		ext, err := getExtension(ctx, client, names[0])
-		if err != nil {
-			return nil, err
-		}
-		return []extensionStatus{summarise(ext)}, nil
+		status, err := readStatus(ctx, client, names[0])
+		return []extensionStatus{status}, err
+	}
+	// The sets first: one that is ready has made all of its extensions.
+	sets, err := readSetStatuses(ctx, client)
+	if err != nil {
+		return nil, err
 	}
 	all, err := listExtensions(ctx, client)
 	statuses := make([]extensionStatus, len(all))
 	for i, ext := range all {
 		statuses[i] = summarise(ext)
 	}
-	return statuses, err
+	return append(statuses, sets...), err
 }
 
 func summarise(ext *v1.ClusterExtension) extensionStatus {
 	s := extensionStatus{
 		Name: ext.Name, Namespace: ext.Spec.Namespace, UpgradeAvailable: ext.Status.UpgradeAvailable, Warnings: ext.Status.Warnings,
-		Reason: "Pending", Message: "the controller has not answered this spec yet",
+		Set: ext.Labels[profile.SetLabel], Reason: "Pending", Message: "the controller has not answered this spec yet",
 	}
 	if installed := ext.Status.Install; installed != nil {
 		s.Version, s.Revision = installed.Bundle.Version, installed.Revision
@@ -140,6 +148,8 @@ func followStatuses(cmd *cobra.Command, client *kube.Client, names []string, tim
 }
 
 func printStatuses(w io.Writer, statuses []extensionStatus, format string) error {
+	sets := slices.DeleteFunc(slices.Clone(statuses), func(s extensionStatus) bool { return s.setStatus == nil })
+	statuses = statuses[:len(statuses)-len(sets)]
 	if format == "json" {
 		return printJSON(w, statuses)
 	}
@@ -149,10 +159,13 @@ func printStatuses(w io.Writer, statuses []extensionStatus, format string) error
 			s.Name, s.Namespace, cmp.Or(s.Version, "-"), fmt.Sprint(s.Ready), s.Reason, cmp.Or(s.UpgradeAvailable, "-"), fmt.Sprint(len(s.Warnings)),
 		})
 	}
-	return printTable(w, []string{"NAME", "NAMESPACE", "VERSION", "READY", "REASON", "UPGRADE", "WARNINGS"}, rows)
+	return cmp.Or(printTable(w, []string{"NAME", "NAMESPACE", "VERSION", "READY", "REASON", "UPGRADE", "WARNINGS"}, rows), printSets(w, sets))
 }
 
 func printStatus(cmd *cobra.Command, engine *pipeline.Pipeline, s extensionStatus, format string) (err error) {
+	if s.setStatus != nil {
+		return printSet(cmd.OutOrStdout(), s, format)
+	}
 	if s.Objects, err = readObjects(cmd.Context(), engine, s.Name); err != nil {
 		printWarnings(cmd, "the objects cannot be listed: "+err.Error()) // Not everyone may read the ledger.
 	}
@@ -167,6 +180,7 @@ func printStatus(cmd *cobra.Command, engine *pipeline.Pipeline, s extensionStatu
 	}
 	field("Name", s.Name)
 	field("Namespace", s.Namespace)
+	field("Set", s.Set)
 	if s.Version != "" {
 		field("Installed", fmt.Sprintf("%s (revision %d)", s.Version, s.Revision))
 	}

@@ -7,8 +7,7 @@ import (
 
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/plan"
-	"olmx.dev/olmx/internal/render/config"
-	"olmx.dev/olmx/schema"
+	"olmx.dev/olmx/internal/render"
 )
 
 // verdict is what validate prints as JSON.
@@ -22,9 +21,14 @@ func newValidateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "validate [BUNDLE]",
 		Short: "Check a config, and print only what is wrong",
-		Long:  "Check a config or a ClusterExtension against a bundle. Without BUNDLE, check what needs none.",
+		Long: `Check a config, ClusterExtensions or sets against a bundle.
+
+With --catalog in place of BUNDLE, each extension, and each module in each profile, is checked against the bundle
+that it would install, and against the others. With neither, check what needs no bundle.
+BUNDLE alone checks the bundle and its settings.`,
 		Example: `  olmx validate ./bundle -n operators --config config.yaml
-  olmx validate -f extension.yaml`,
+  olmx validate -f extension.yaml
+  olmx validate --catalog ./catalog -f clusters/`,
 		Args: arguments("[BUNDLE]"),
 	}
 	var flags renderFlags
@@ -34,24 +38,26 @@ func newValidateCommand() *cobra.Command {
 	server := cmd.Flags().Bool("server", false, "let the cluster's API server judge the workloads too, with a dry run")
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := flags.check(len(args) > 0); err != nil {
-			return err
-		}
-		if len(args) == 0 && *server {
-			return usagef("--server needs BUNDLE")
-		}
-		if len(args) == 0 {
-			warnings, err := validateWithoutBundle(cmd, &flags)
+		hasConfig := flags.configFile != "" || len(*flags.files) > 0
+		if len(args) > 0 && !hasConfig && len(flags.catalogs) == 0 && flags.namespace == "" && !*server {
+			warnings, err := validateBundle(cmd, args[0])
 			return printVerdict(cmd, *output, warnings, err)
 		}
-		r, err := flags.render(cmd, args[0])
-		if err != nil {
-			return printVerdict(cmd, *output, nil, err)
+		switch err := flags.check(len(args) > 0); {
+		case err != nil:
+			return err
+		case len(args)+len(flags.catalogs) == 0 && *server:
+			return usagef("--server needs BUNDLE or --catalog")
+		case len(args) == 0 && !hasConfig:
+			return usagef("nothing to validate: give BUNDLE, --config or -f")
 		}
-		warnings := r.warnings()
-		if *server {
+		renderings, warnings, err := flags.render(cmd, args)
+		if err == nil && !hasConfig {
+			err = render.CheckSettings(renderings[0].Bundle)
+		}
+		if err == nil && *server {
 			var fromServer findings
-			fromServer, err = validateOnServer(cmd, cluster, r)
+			fromServer, err = validateOnServer(cmd, cluster, renderings)
 			warnings = append(warnings, fromServer...)
 		}
 		return printVerdict(cmd, *output, warnings, err)
@@ -59,59 +65,38 @@ func newValidateCommand() *cobra.Command {
 	return cmd
 }
 
-func validateOnServer(cmd *cobra.Command, cluster clusterFlags, r *rendering) (warnings findings, _ error) {
-	engine, err := (&engineFlags{clusterFlags: cluster, namespace: r.input.SystemNamespace}).engine()
+// validateBundle is for a bundle's author.
+func validateBundle(cmd *cobra.Command, arg string) (warnings findings, _ error) {
+	b, err := loadBundle(cmd, arg)
 	if err != nil {
 		return nil, err
 	}
-	fromServer, err := engine.Verifier.DryRun(cmd.Context(), r.bundle, r.input, r.Result)
-	for _, warning := range fromServer {
+	for _, warning := range b.Warnings {
 		warnings = append(warnings, finding{Message: warning})
 	}
-	if errors.Is(err, plan.ErrBlocked) {
-		return warnings, findings{{Message: err.Error()}}
-	}
-	return warnings, r.source.explain(err)
+	return warnings, render.CheckSettings(b)
 }
 
-// validateWithoutBundle checks all that the user's file holds, without a bundle. Problems come as findings.
-func validateWithoutBundle(cmd *cobra.Command, flags *renderFlags) (warnings findings, err error) {
+func validateOnServer(cmd *cobra.Command, cluster clusterFlags, renderings []*rendering) (warnings findings, _ error) {
 	var problems findings
-	check := func(s source, inline []byte) {
-		_, report := config.Parse(inline, nil, "")
-		problems = append(problems, s.locate(report.Problems())...)
-		warnings = append(warnings, s.locate(report.Warnings())...)
-	}
-	switch {
-	case flags.configFile != "":
-		s, err := readConfig(cmd, flags.configFile)
+	for _, r := range renderings {
+		engine, err := (&engineFlags{clusterFlags: cluster, namespace: r.input.SystemNamespace}).engine()
 		if err != nil {
 			return nil, err
 		}
-		check(s, s.doc.JSON)
-	case flags.extensionFile != "":
-		file, err := readInput(cmd, flags.extensionFile)
-		if err != nil {
-			return nil, err
+		fromServer, err := engine.Verifier.DryRun(cmd.Context(), r.Bundle, r.input, r.Rendered)
+		for _, warning := range fromServer {
+			warnings = append(warnings, finding{Message: warning})
 		}
-		extensions, sets := file.extensions(), file.sets()
-		if len(extensions)+len(sets) == 0 {
-			return nil, findings{{File: file.name, Message: "holds no ClusterExtension or ClusterExtensionSet; give an inline config with --config"}}
+		if found, ok := errors.AsType[findings](r.file.explain(err)); ok {
+			problems = append(problems, found...)
+		} else if errors.Is(err, plan.ErrBlocked) {
+			problems = append(problems, finding{Message: err.Error()})
+		} else if err != nil {
+			return warnings, err
 		}
-		for _, ext := range extensions {
-			problems = append(problems, ext.problems...)
-			check(ext.source, ext.Spec.InlineConfig())
-		}
-		for _, set := range sets {
-			problems = append(problems, set.problems...)
-		}
-	default:
-		return nil, usagef("nothing to validate: give BUNDLE, --config or -f")
 	}
-	if len(problems) > 0 {
-		return warnings, problems
-	}
-	return warnings, nil
+	return warnings, problems.err()
 }
 
 func printVerdict(cmd *cobra.Command, format string, warnings findings, err error) error {
@@ -133,31 +118,4 @@ func printVerdict(cmd *cobra.Command, format string, warnings findings, err erro
 		return err
 	}
 	return errReported
-}
-
-func newSchemaCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "schema [BUNDLE]",
-		Short:   "Print the JSON Schema of the inline config",
-		Long:    "Print the JSON Schema of the inline config, for an editor. With BUNDLE it knows the install modes, Deployments and containers.",
-		Example: "  olmx schema ./bundle -n operators > config.schema.json",
-		Args:    arguments("[BUNDLE]"),
-	}
-	namespace := cmd.Flags().StringP("namespace", "n", "", "namespace to install into")
-	outputFlag(cmd, "json")
-	addRegistryFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return printJSON(cmd.OutOrStdout(), schema.Config())
-		}
-		if reason := checkNamespace(*namespace); *namespace != "" && reason != "" {
-			return usagef("-n: %s", reason)
-		}
-		b, err := loadBundle(cmd, args[0])
-		if err != nil {
-			return err
-		}
-		return printJSON(cmd.OutOrStdout(), config.Schema(b, *namespace))
-	}
-	return cmd
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/certs"
@@ -64,7 +65,7 @@ func withCertificate(objects []manifest.Object, rev *release.Revision, cert rele
 	}
 	secret, err := manifest.From(corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind},
-		ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name, Labels: manifest.OwnerLabels(rev.Extension)},
+		ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name, Labels: labels.Merge(rev.CommonLabels, manifest.OwnerLabels(rev.Extension))},
 		Type:       corev1.SecretTypeTLS,
 		Data:       map[string][]byte{corev1.TLSCertKey: serving.Cert, corev1.TLSPrivateKeyKey: serving.Key, "ca.crt": trusted, manifest.OLMv0CAKey: trusted},
 	})

@@ -129,6 +129,7 @@ func Render(ext *v1.ClusterExtension, history release.History, c Candidate, b *b
 	for _, cert := range rendered.Certificates {
 		rev.Certificates = append(rev.Certificates, release.Certificate(cert))
 	}
+	rev.CommonLabels, rev.NamespaceLabels = rendered.CommonLabels, namespaceLabels(history.Head, rendered.NamespaceLabels)
 	if rendered.RolloutOnChange.Enabled {
 		rev.RolloutOnChange = &release.RolloutOnChange{Ignore: rendered.RolloutOnChange.Ignore}
 	}

@@ -43,7 +43,9 @@ type Plan struct {
 	Paused bool
 
 	missingNamespaces []string
-	warnings          []string
+	// Relabel is set when the labels of the install namespace change.
+	Relabel  *Relabel
+	warnings []string
 }
 
 // Action is what one object needs.
@@ -128,7 +130,7 @@ func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
 		p.Revision.Stale, p.Amended = slices.Concat(p.Revision.Stale, unlisted), true
 	}
 	if p.IsNew() {
-		if err := cmp.Or(p.checkUpgradeable(), p.checkRequirements(), p.conflicts.Err(), p.checkCertManager()); err != nil {
+		if err := cmp.Or(p.checkUpgradeable(), p.checkRequirements(), p.conflicts.Err(), p.checkNamespaceLabels(), p.checkCertManager()); err != nil {
 			return nil, err
 		}
 	}

@@ -16,6 +16,7 @@ func (p *planner) planRemoval() {
 	own := p.seen.Get(manifest.CRDRef(v1.ClusterExtensionCRD))
 	uninstalling := own == nil || own.Deleting
 	p.Purge = !uninstalling
+	defer p.releaseNamespace()
 
 	switch policy := p.Extension.Spec.DeletionPolicy; {
 	case uninstalling || policy == v1.DeletionPolicyOrphan && !p.annotated(v1.AnnotationPaused):

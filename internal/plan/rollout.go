@@ -113,9 +113,7 @@ func (p *planner) failOnConflicts() []Task {
 var operatorConditionCRD = manifest.CRDRef("operatorconditions." + manifest.OLMv0Group)
 
 func (p *planner) prerequisites() (tasks []Task) {
-	if slices.Contains(p.missingNamespaces, p.Revision.Namespace) {
-		tasks = append(tasks, Task{CreateNamespace{p.Revision.Namespace}})
-	}
+	tasks = p.prepareNamespace()
 	if !slices.ContainsFunc(p.Skipped, func(ref manifest.Ref) bool { return ref.Is(manifest.OperatorCondition) }) {
 		return tasks
 	}

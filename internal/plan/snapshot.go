@@ -106,7 +106,7 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 	if err != nil {
 		return reads, err
 	}
-	reads.Objects = p.Referenced
+	reads.Objects = slices.Concat(p.Referenced, d.LabelledNamespace())
 	reads.Webhooks = p.Authority != nil && p.Authority.Changed
 	for _, obj := range p.objects {
 		current := seen.Get(obj.Ref)

@@ -75,7 +75,7 @@ func (e *extension) setBudgets(set *objectSet, workloads []*workload, report *co
 		if w.settings.IsDaemonSet() || w.settings.Budget == nil && !w.settings.WantsBudget() {
 			continue
 		}
-		at := w.path() + ".podDisruptionBudget"
+		at := w.budgetPath
 		covered := slices.IndexFunc(workloads, func(other *workload) bool {
 			return other != w && selects(w.Spec.Selector, other) && (other.settings.IsDaemonSet() || budgetOf(other) >= 0)
 		})

@@ -60,22 +60,31 @@ type Result struct {
 	Certificates []Certificate
 	// FixedReplicas names the Deployments whose replicas the config sets.
 	FixedReplicas []string
-	// Patched lists the objects that an override or a patch matched.
+	// Patched lists the extra objects, and those that a setting, an override or a patch matched.
 	Patched         []manifest.Ref
 	RolloutOnChange config.RolloutOnChange
+	// CommonLabels are on the objects already. NamespaceLabels are for the install namespace.
+	CommonLabels, NamespaceLabels map[string]string
 
 	workloads []*workload
 	patches   *patch.Result
+	settings  *settings
+	// extras has the path in the config of each extra object.
+	extras map[manifest.ID]string
 }
 
 // Render validates the config and renders the bundle with it. A refusal is a config.Problems with all that is wrong.
 func Render(b *bundle.Bundle, in Input) (*Result, error) {
 	cfg, report := config.Parse(in.Config, b, in.Namespace)
 	in.SystemNamespace = cmp.Or(in.SystemNamespace, DefaultSystemNamespace)
-	e := &extension{Input: in, bundle: b, config: cfg, watched: cfg.Watched()}
+	e := &extension{Input: in, bundle: b, config: cfg, watched: cfg.Watched(), extras: map[manifest.ID]string{}}
+	e.settings = newSettings(b, cfg, report)
 
 	workloads := e.workloads()
 	for _, w := range workloads {
+		if err := e.settings.applyToWorkload(w); err != nil {
+			return nil, fmt.Errorf("%w: %w", bundle.ErrInvalid, err)
+		}
 		w.configure(cfg, report)
 		// Operators take it as a sign that an installer looks after their webhooks and certificates.
 		pod := w.Spec.Template.Annotations
@@ -87,17 +96,20 @@ func Render(b *bundle.Bundle, in Input) (*Result, error) {
 	}
 	patches := patch.Apply(objects, cfg, report)
 
-	r := &Result{Objects: patches.Objects, RolloutOnChange: cfg.RolloutOnChange, workloads: workloads, patches: patches}
+	r := &Result{
+		Objects: patches.Objects, RolloutOnChange: cfg.RolloutOnChange, CommonLabels: cfg.CommonLabels, NamespaceLabels: cfg.NamespaceLabels,
+		workloads: workloads, patches: patches, settings: e.settings, extras: e.extras,
+	}
 	for _, obj := range r.Objects {
 		r.verify(obj, report)
-		if patches.LastStep(obj.ID()) != "" {
+		if r.lastWriter(obj.ID()) != "" {
 			r.Patched = append(r.Patched, obj.Ref)
 		}
 		w := r.workloadOf(obj.Ref)
 		if w == nil {
 			continue
 		}
-		if obj.Get("spec.replicas").Exists() && (w.settings.Replicas != nil || patches.SetsReplicas(obj.ID())) {
+		if obj.Get("spec.replicas").Exists() && (w.replicasPath != "" || patches.SetsReplicas(obj.ID())) {
 			r.FixedReplicas = append(r.FixedReplicas, obj.Name)
 		}
 		if w.serves() && in.CertProvider != CertProviderCertManager {
@@ -112,13 +124,15 @@ func Render(b *bundle.Bundle, in Input) (*Result, error) {
 	return r, nil
 }
 
-// extension is the input of a render. Its methods only read it.
+// extension is the input of a render, and what the config has done to it.
 type extension struct {
 	Input
 	bundle *bundle.Bundle
 	config *config.Config
 	// watched is empty for all namespaces.
-	watched []string
+	watched  []string
+	settings *settings
+	extras   map[manifest.ID]string
 }
 
 // objects returns all objects as they are before overrides and patches.
@@ -136,11 +150,15 @@ func (e *extension) objects(workloads []*workload, report *config.Report) ([]man
 	if e.config.OperatorCondition {
 		e.addOperatorCondition(set, workloads)
 	}
+	set.objects = e.settings.applyToObjects(set.objects)
+	workloads = slices.DeleteFunc(slices.Clone(workloads), func(w *workload) bool { return w.excluded })
 	for _, w := range workloads {
 		set.add(w.object())
 	}
+	e.addExtras(set, report)
 	setTrafficPolicies(set, workloads)
 	e.setBudgets(set, workloads, report)
+	addCommonLabels(set, e.config.CommonLabels, report)
 
 	owner := manifest.OwnerLabels(e.Name)
 	for i, obj := range set.objects {

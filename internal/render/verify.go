@@ -27,8 +27,12 @@ func (r *Result) verify(obj manifest.Object, report *config.Report) {
 	unpatched, patched := r.patches.Unpatched(obj.ID())
 	w := r.workloadOf(obj.Ref)
 	var faults, inBundle []podcheck.Fault
-	switch {
-	case w != nil && !patched:
+	switch written := r.settings.written[obj.ID()]; {
+	case r.extras[obj.ID()] != "":
+		faults = extraFaults(obj)
+	case w == nil && len(written) > 0:
+		faults, inBundle = objectFaults(obj, nil), objectFaults(written[0].before, nil)
+	case w != nil && !patched && len(written) == 0:
 		faults, inBundle = w.faults(&w.Spec), w.faults(w.original)
 	case w != nil:
 		faults, inBundle = objectFaults(obj, w), w.faults(w.original)
@@ -45,7 +49,7 @@ func (r *Result) verify(obj manifest.Object, report *config.Report) {
 				continue
 			}
 			// The config broke a field that it did not touch, say by removing a mount's volume.
-			origin = patch.Origin{Path: cmp.Or(r.patches.LastStep(obj.ID()), "deploymentConfig")}
+			origin = patch.Origin{Path: cmp.Or(r.lastWriter(obj.ID()), "deploymentConfig")}
 		}
 		switch inPatch := strings.HasPrefix(origin.Path, "patches") || strings.HasPrefix(origin.Path, "objectOverrides"); {
 		case inPatch || !origin.Exact:
@@ -54,6 +58,27 @@ func (r *Result) verify(obj manifest.Object, report *config.Report) {
 			report.Add(podcheck.Fault{Path: origin.Path, Message: fault.Message, Missing: fault.Missing})
 		}
 	}
+}
+
+// lastWriter returns the path of the last patch, extra object or setting that wrote an object, or "".
+func (r *Result) lastWriter(id manifest.ID) string {
+	return cmp.Or(r.patches.LastStep(id), r.extras[id], r.settings.origin(id, nil))
+}
+
+// extraFaults checks an extra object, after any patch.
+func extraFaults(obj manifest.Object) []podcheck.Fault {
+	faults := objectFaults(obj, nil)
+	var deployment appsv1.Deployment
+	switch {
+	case obj.IsWorkload() && obj.Into(&deployment) == nil:
+		if deployment.Spec.Selector == nil {
+			return append(faults, podcheck.Fault{Path: "spec.selector", Message: "is required", Missing: true})
+		}
+		return append(faults, podcheck.Workload(&deployment.Spec)...)
+	case obj.Is(manifest.Secret) && len(obj.Get("data").Map()) > 0:
+		return append(faults, podcheck.Fault{Path: "data", Message: config.SecretValues})
+	}
+	return faults
 }
 
 // objectFaults checks a patched object. That it decodes was checked with the patch.
@@ -158,23 +183,53 @@ func (r *Result) workloadOf(ref manifest.Ref) *workload {
 
 func (r *Result) origin(ref manifest.Ref, field []string) patch.Origin {
 	origin, unpatched := r.patches.Trace(ref.ID(), field)
-	if w := r.workloadOf(ref); origin.Path == "" && w != nil {
-		return patch.Origin{Path: w.origin(unpatched), Exact: true}
+	if origin.Path != "" {
+		return origin
 	}
-	return origin
+	if extra := r.extras[ref.ID()]; extra != "" {
+		return patch.Origin{Path: yamlfile.Join(extra, unpatched...), Exact: true}
+	}
+	if w := r.workloadOf(ref); w != nil {
+		if path := w.origin(unpatched); path != "" {
+			return patch.Origin{Path: path, Exact: true}
+		}
+		ref.Kind = manifest.Deployment.Kind // As the settings knew it.
+	}
+	return patch.Origin{Path: r.settings.origin(ref.ID(), unpatched)}
 }
 
 // origin returns the path in the config that set a field of the workload before any patch, or "".
 func (w *workload) origin(field []string) string {
-	if _, ok := under(field, "spec", "replicas"); ok && w.settings.Replicas != nil {
-		return w.path() + ".replicas"
+	if _, ok := under(field, "spec", "replicas"); ok && w.replicasPath != "" {
+		return w.replicasPath
 	}
 	for _, l := range slices.Backward(w.layers) {
+		if steps := w.schedulingOrigin(l.workload, field); steps != nil {
+			return yamlfile.Join(strings.TrimSuffix(l.path, ".deploymentConfig"), steps...)
+		}
 		if steps := w.originIn(l, field); steps != nil {
 			return yamlfile.Join(l.path, steps...)
 		}
 	}
 	return ""
+}
+
+// schedulingOrigin returns the path within a key of workloads, which may be nil, that set a field of the pod, or nil.
+func (w *workload) schedulingOrigin(own *config.Workload, field []string) []string {
+	field, ok := under(field, "spec", "template", "spec")
+	switch {
+	case own == nil || !ok || len(field) == 0:
+	case field[0] == "priorityClassName" && own.PriorityClassName != nil:
+		return field
+	case field[0] == "imagePullSecrets":
+		return itemOrigin(field, w.pod().ImagePullSecrets, own.ImagePullSecrets)
+	case field[0] == "topologySpreadConstraints":
+		constraint, _ := item(field, w.pod().TopologySpreadConstraints)
+		if i := slices.IndexFunc(own.TopologySpread, func(c corev1.TopologySpreadConstraint) bool { return c.TopologyKey == constraint.TopologyKey }); i >= 0 {
+			return slices.Concat(field[:1], []string{strconv.Itoa(i)}, field[min(2, len(field)):])
+		}
+	}
+	return nil
 }
 
 func under(field []string, prefix ...string) (rest []string, ok bool) {

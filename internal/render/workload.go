@@ -2,13 +2,16 @@ package render
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"olmx.dev/olmx/internal/format/manifest"
@@ -23,7 +26,11 @@ type workload struct {
 	ports []corev1.ServicePort
 	// original is its spec before the config.
 	original *appsv1.DeploymentSpec
-	settings config.Workload
+	// settings has the kind and the budget of the strongest key of workloads that sets each.
+	settings                 config.Workload
+	replicasPath, budgetPath string
+	// excluded says that one of the bundle's settings leaves it out.
+	excluded bool
 	// layers are the parts of the config that reach its pod, weakest first.
 	layers []layer
 }
@@ -33,6 +40,8 @@ type layer struct {
 	*config.DeploymentConfig
 	path      string
 	container string
+	// workload is set for a key of workloads, which has more than a deploymentConfig.
+	workload *config.Workload
 }
 
 // workloads returns the bundle's Deployments as their author and OLM would have them.
@@ -69,9 +78,6 @@ func (w *workload) pod() *corev1.PodSpec { return &w.Spec.Template.Spec }
 
 func (w *workload) account() string { return cmp.Or(w.pod().ServiceAccountName, defaultAccount) }
 
-// path is where the config has the workload's own settings.
-func (w *workload) path() string { return yamlfile.Key("workloads", w.Name) }
-
 // podLabels returns labels that the workload's pods have, and as far as a plain map can say, no other's.
 func (w *workload) podLabels() map[string]string {
 	if selector := w.Spec.Selector; len(selector.MatchExpressions) == 0 || len(w.Spec.Template.Labels) == 0 {
@@ -87,36 +93,99 @@ func findWorkload(workloads []*workload, name string) *workload {
 	return nil
 }
 
-// configure applies deploymentConfig and the workload's own settings.
+// configure applies deploymentConfig, and each key of workloads that reaches the workload.
 func (w *workload) configure(cfg *config.Config, report *config.Report) {
-	w.settings = cfg.Workloads[w.Name]
-	w.layers = []layer{
-		{DeploymentConfig: &cfg.DeploymentConfig, path: "deploymentConfig"},
-		{DeploymentConfig: &w.settings.DeploymentConfig, path: w.path() + ".deploymentConfig"},
-	}
-	for _, l := range w.layers {
-		config.ApplyToPod(w.pod(), l.DeploymentConfig)
+	before := *w.pod()
+	before.Containers, before.InitContainers = slices.Clone(before.Containers), slices.Clone(before.InitContainers)
+
+	w.layers = []layer{{DeploymentConfig: &cfg.DeploymentConfig, path: "deploymentConfig"}}
+	config.ApplyToPod(w.pod(), &cfg.DeploymentConfig)
+	for _, key := range config.Matching(cfg.Workloads, w.Name) {
+		w.take(cfg.Workloads[key], yamlfile.Key("workloads", key), report)
 	}
 	w.annotate(report)
-	for _, containers := range [][]corev1.Container{w.pod().InitContainers, w.pod().Containers} {
-		for i, c := range containers {
-			if own, ok := w.settings.Containers[c.Name]; ok {
-				l := layer{own.DeploymentConfig(), yamlfile.Key(w.path()+".containers", c.Name), c.Name}
-				config.ApplyToContainer(&containers[i], l.DeploymentConfig)
-				w.layers = append(w.layers, l)
-			}
-		}
-	}
-	if w.settings.Replicas != nil {
-		w.Spec.Replicas = w.settings.Replicas
+	for i, c := range containersOf(&before) {
+		w.warnOfErasedResources(c, containersOf(w.pod())[i], report)
 	}
 	if w.settings.Kind == manifest.Deployment.Kind && ptr.Deref(w.Spec.Replicas, 1) > 1 {
 		w.spreadOverNodes()
 	}
 }
 
+// take applies one key of workloads.
+func (w *workload) take(own config.Workload, path string, report *config.Report) {
+	w.layers = append(w.layers, layer{DeploymentConfig: &own.DeploymentConfig, path: path + ".deploymentConfig", workload: &own})
+	config.ApplyToPod(w.pod(), &own.DeploymentConfig)
+	config.ApplyScheduling(w.pod(), own, w.Spec.Selector)
+	for _, c := range containersOf(w.pod()) {
+		w.configureContainer(c, own.Containers, path+".containers", report)
+	}
+	w.settings.Kind = cmp.Or(own.Kind, w.settings.Kind)
+	if own.Replicas != nil {
+		w.Spec.Replicas, w.replicasPath = own.Replicas, path+".replicas"
+	}
+	if own.Budget != nil || own.Kind != "" && w.settings.Budget == nil {
+		w.settings.Budget, w.budgetPath = own.Budget, path+".podDisruptionBudget"
+	}
+}
+
+// containersOf includes the init containers.
+func containersOf(pod *corev1.PodSpec) (all []*corev1.Container) {
+	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
+		for i := range containers {
+			all = append(all, &containers[i])
+		}
+	}
+	return all
+}
+
+var shellScript = regexp.MustCompile(`^(\S*/)?(ba|da)?sh( -\w+)* -\w*c `)
+
+func (w *workload) configureContainer(c *corev1.Container, configs map[string]config.Container, path string, report *config.Report) {
+	for _, key := range config.Matching(configs, c.Name) {
+		own := configs[key]
+		l := layer{DeploymentConfig: own.DeploymentConfig(), path: yamlfile.Key(path, key), container: c.Name}
+		w.layers = append(w.layers, l)
+		config.ApplyToContainer(c, l.DeploymentConfig)
+		c.Image = ptr.Deref(own.Image, c.Image)
+		if len(own.ExtraArgs) == 0 {
+			continue
+		}
+		if shellScript.MatchString(strings.Join(slices.Concat(c.Command, c.Args), " ")) {
+			report.Warnf(l.path+".extraArgs", "may have no effect, since the container %s of %s runs a shell script; use patches to change that", c.Name, w.Name)
+		}
+		config.SetArgs(c, own.ExtraArgs)
+	}
+}
+
+// warnOfErasedResources tells whoever sets one limit that resources replaces all of them.
+func (w *workload) warnOfErasedResources(before, after *corev1.Container, report *config.Report) {
+	var erased []string
+	for part, lists := range map[string][2]corev1.ResourceList{
+		"requests": {before.Resources.Requests, after.Resources.Requests}, "limits": {before.Resources.Limits, after.Resources.Limits},
+	} {
+		for name, amount := range lists[0] {
+			if _, kept := lists[1][name]; !kept {
+				erased = append(erased, fmt.Sprintf("%s.%s (%s)", part, name, &amount))
+			}
+		}
+	}
+	slices.Sort(erased)
+	for _, l := range slices.Backward(w.layers) {
+		if len(erased) > 0 && l.Resources != nil && (l.container == "" || l.container == after.Name) {
+			report.Warnf(l.path+".resources", "erases the bundle's %s in the container %s of %s, since it replaces all resources; repeat what should stay",
+				strings.Join(erased, ", "), after.Name, w.Name)
+			return
+		}
+	}
+}
+
 func (w *workload) annotate(report *config.Report) {
+	fromSettings := w.Annotations
 	w.Annotations = map[string]string{}
+	if w.Spec.Template.Annotations == nil {
+		w.Spec.Template.Annotations = map[string]string{}
+	}
 	for _, l := range slices.Backward(w.layers) {
 		for key, value := range l.Annotations {
 			if _, stronger := w.Annotations[key]; stronger {
@@ -131,6 +200,7 @@ func (w *workload) annotate(report *config.Report) {
 			}
 		}
 	}
+	w.Annotations = labels.Merge(fromSettings, w.Annotations)
 }
 
 // spreadOverNodes makes the pods prefer different nodes, unless somebody has said where they should not run.

@@ -142,7 +142,7 @@ func (d dryRun) attribute(ctx context.Context, obj manifest.Object, refusal erro
 
 	// An admission policy names no field, so see whether the bundle alone gets past it.
 	authors, err := unconfigured(d.Bundle, d.Input)
-	if err != nil {
+	if err != nil && !errors.Is(err, config.ErrInvalid) { // A bundle may not do without one of its settings.
 		return nil, errors.Join(refusal, err)
 	}
 	if i := slices.IndexFunc(authors, func(o manifest.Object) bool { return o.Kind == obj.Kind && o.Name == obj.Name }); i >= 0 {

@@ -25,6 +25,9 @@ type Preview struct {
 
 // Preview shows what a plan would do, asking the server with dry runs.
 func (v *Verifier) Preview(ctx context.Context, p *plan.Plan) (previews []Preview, _ error) {
+	if r := p.Relabel; r != nil {
+		previews = append(previews, Preview{Ref: r.After.Ref, Before: &r.Before, After: &r.After, Action: plan.Update})
+	}
 	for _, change := range p.Changes {
 		if !change.Writes() {
 			continue

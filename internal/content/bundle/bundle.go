@@ -41,7 +41,9 @@ type Bundle struct {
 	// Objects are the CRDs and the other shipped objects, sorted, and without a namespace.
 	Objects      []manifest.Object `json:"objects,omitempty"`
 	Requirements Requirements      `json:"requirements,omitzero"`
-	Warnings     []string          `json:"warnings,omitempty"`
+	// Settings is nil for a bundle that offers none.
+	Settings *Settings `json:"settings,omitempty"`
+	Warnings []string  `json:"warnings,omitempty"`
 }
 
 // Deployments returns the entries of the install strategy.
@@ -74,7 +76,8 @@ func (f Faults) Error() string {
 // Is makes Faults match ErrInvalid.
 func (Faults) Is(target error) bool { return target == ErrInvalid }
 
-const storedFormat = 1
+// A bundle with settings has a format of its own, which an older olmx refuses rather than render it without them.
+const plainFormat, storedFormat = 1, 2
 
 type stored struct {
 	Format int `json:"format"`
@@ -86,7 +89,11 @@ func (b *Bundle) Encode() ([]byte, error) {
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false) // A stored bundle must render to the same bytes as the loaded one.
-	if err := encoder.Encode(stored{storedFormat, b}); err != nil {
+	format := storedFormat
+	if b.Settings == nil {
+		format = plainFormat
+	}
+	if err := encoder.Encode(stored{format, b}); err != nil {
 		return nil, fmt.Errorf("encode bundle %s: %w", b.Name, err)
 	}
 	return out.Bytes(), nil

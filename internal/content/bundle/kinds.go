@@ -1,7 +1,9 @@
 package bundle
 
 import (
+	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -15,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
 
@@ -105,4 +108,22 @@ func servedVersion(apiVersion, kind string) string {
 		return known.APIVersion
 	}
 	return apiVersion
+}
+
+// CheckKind returns why an apiVersion and a kind look like a slip for one that olmx knows, or "".
+func CheckKind(apiVersion, kind string) string {
+	group := groupOf(apiVersion)
+	if known := kinds[kind]; known.Type != nil && apiVersion != known.APIVersion && (group == groupOf(known.APIVersion) || !strings.Contains(group, ".")) {
+		return fmt.Sprintf("the apiVersion of %s is %s, not %s", kind, known.APIVersion, apiVersion)
+	}
+	var siblings []string
+	for name, known := range kinds {
+		if groupOf(known.APIVersion) == group {
+			siblings = append(siblings, name)
+		}
+	}
+	if hint := message.Hint(kind, siblings); hint != "" && !slices.Contains(siblings, kind) {
+		return fmt.Sprintf("%s has no kind %q%s", apiVersion, kind, hint)
+	}
+	return ""
 }

@@ -36,6 +36,7 @@ func loadWith(fsys fs.FS, workers int) (*Bundle, error) {
 	l.complete = found.complete
 
 	csvFile := l.chooseCSV(b, found.csvs)
+	b.Settings = l.readSettings()
 	required := l.readRequirements(b)
 	b.Objects = l.selectObjects(found.objects, required)
 	if b.CSV != nil {

@@ -205,8 +205,8 @@ func TestFormatOneStaysReadable(t *testing.T) {
 		APIs: []schema.GroupVersionKind{{Group: "example.com", Version: "v1", Kind: "Up"}}, Packages: []PackageRequirement{{"db", ">1.0.0"}}, MinKubeVersion: "1.30.0",
 	}, b.Requirements)
 
-	_, err = Decode([]byte(`{"format": 2}`))
-	assert.ErrorContains(t, err, "its format is 2")
+	_, err = Decode([]byte(`{"format":3}`))
+	assert.ErrorContains(t, err, "its format is 3")
 }
 
 func FuzzLoad(f *testing.F) {

@@ -152,7 +152,7 @@ func (l *loader) readLists(keys ...string) map[string][]listEntry {
 	for _, file := range files {
 		name := path.Join(metadataDir, file.Name())
 		docs, err := l.parse(name)
-		if err != nil && name != annotationsFile && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(name)) {
+		if err != nil && name != annotationsFile && name != SettingsFile && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(name)) {
 			at, cause := locate(name, err)
 			l.warnf(at, "%s (what this file requires is not checked)", cause)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -79,10 +80,10 @@ func (t *triggers) set(extension string, next *plan.Plan, refusal error) {
 	for _, ref := range next.Skipped {
 		in.groups = append(in.groups, ref.GroupKind().Group)
 	}
-	t.watchOnly(extension, in, next.Referenced)
+	t.watchOnly(extension, in, slices.Concat(next.Referenced, next.LabelledNamespace()))
 }
 
-// watchOnly keeps one watch on the metadata of each referenced Secret and ConfigMap, as the kubelet does.
+// watchOnly keeps one watch on the metadata of each referenced Secret, ConfigMap and Namespace, as the kubelet does.
 // All the others of a cluster cost nothing.
 func (t *triggers) watchOnly(extension string, in *interest, refs []manifest.Ref) {
 	for ref, stop := range in.watches {
@@ -100,10 +101,7 @@ func (t *triggers) watchOnly(extension string, in *interest, refs []manifest.Ref
 		}
 		ctx, stop := context.WithCancel(t.ctx)
 		in.watches[ref] = stop
-		resource := corev1.SchemeGroupVersion.WithResource("configmaps")
-		if ref.Is(manifest.Secret) {
-			resource.Resource = "secrets"
-		}
+		resource := corev1.SchemeGroupVersion.WithResource(strings.ToLower(ref.Kind) + "s")
 		named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", ref.Name).String()}
 		go observe.Watch(ctx, t.client, resource, ref.Namespace, named, func(_, _ *live.Object) { t.wake(extension) })
 		t.wakeAfter(extension, settling) // A deletion just before the watch began gives no event.

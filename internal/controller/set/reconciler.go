@@ -2,16 +2,15 @@
 package set
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,14 +19,13 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
-	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/internal/render/profile"
 )
 
 // Setup adds the reconciler to a manager.
 func Setup(mgr ctrl.Manager) error {
-	r := &reconciler{client: client.WithFieldOwner(mgr.GetClient(), "olmx-set"), live: mgr.GetAPIReader()}
+	r := &reconciler{client: client.WithFieldOwner(mgr.GetClient(), "olmx-set"), live: mgr.GetAPIReader(), expansions: map[string]expansion{}}
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1alpha1.ClusterExtensionSet{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1.ClusterExtension{}, handler.EnqueueRequestsFromMapFunc(r.affectedSets)).
@@ -37,6 +35,27 @@ func Setup(mgr ctrl.Manager) error {
 type reconciler struct {
 	client client.Client
 	live   client.Reader
+	// expansions are by the set's name. The controller has one worker.
+	expansions map[string]expansion
+}
+
+// expansion is what one generation of a set comes to. To make it validates every profile, which an event on a module
+// must not cost.
+type expansion struct {
+	uid        types.UID
+	generation int64
+	extensions []*v1.ClusterExtension
+	err        error
+}
+
+func (r *reconciler) expand(set *v1alpha1.ClusterExtensionSet) ([]*v1.ClusterExtension, error) {
+	e := r.expansions[set.Name]
+	if e.uid != set.UID || e.generation != set.Generation {
+		e = expansion{uid: set.UID, generation: set.Generation}
+		e.extensions, e.err = profile.Extensions(set, set.Spec.Profile)
+		r.expansions[set.Name] = e
+	}
+	return e.extensions, e.err
 }
 
 // affectedSets returns the set that owns an extension, and any that wants its name.
@@ -59,131 +78,97 @@ func owns(set *v1alpha1.ClusterExtensionSet, ext client.Object) bool {
 	return ext.GetLabels()[profile.SetLabel] == set.Name
 }
 
+// refusedRetry is when a write that the server has refused is tried again: the policy behind it may have changed.
+const refusedRetry = time.Minute
+
 // Reconcile implements reconcile.Reconciler. A set has no finalizer: deleting it leaves its extensions.
-func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (result ctrl.Result, _ error) {
 	// Not from the cache: to act on an old profile would remove an operator.
 	set := &v1alpha1.ClusterExtensionSet{}
 	if err := r.live.Get(ctx, request.NamespacedName, set); err != nil || set.DeletionTimestamp != nil {
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+		delete(r.expansions, request.Name)
+		return result, client.IgnoreNotFound(err)
 	}
 	var existing v1.ClusterExtensionList
-	if err := r.client.List(ctx, &existing); err != nil {
-		return ctrl.Result{}, err
+	if err := r.client.List(ctx, &existing, client.UnsafeDisableDeepCopy); err != nil {
+		return result, err
 	}
-	p, err := makePlan(set, existing.Items)
+	var p *plan
+	desired, err := r.expand(set)
 	if err == nil {
+		p = makePlan(set, desired, existing.Items)
 		err = r.apply(ctx, p)
-	}
-	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		return ctrl.Result{}, nil // The cache was behind, and its catching up wakes the set.
+		if slices.ContainsFunc(p.modules, func(m module) bool { return m.refusal != "" && m.action != keep }) {
+			result.RequeueAfter = refusedRetry
+		}
 	}
 
-	before := set.DeepCopy()
-	if set.Status = statusOf(set, p, err); errors.Is(err, config.ErrInvalid) {
+	before := &v1alpha1.ClusterExtensionSet{ObjectMeta: set.ObjectMeta, Status: set.Status}
+	after := &v1alpha1.ClusterExtensionSet{ObjectMeta: set.ObjectMeta, Status: statusOf(set, p, err)}
+	if errors.Is(err, config.ErrInvalid) {
 		err = nil // Only an edit can fix it.
 	}
-	if !equality.Semantic.DeepEqual(before.Status, set.Status) {
-		err = errors.Join(err, client.IgnoreNotFound(r.client.Status().Patch(ctx, set, client.MergeFrom(before))))
+	if !equality.Semantic.DeepEqual(before.Status, after.Status) {
+		err = errors.Join(err, client.IgnoreNotFound(r.client.Status().Patch(ctx, after, client.MergeFrom(before))))
 	}
-	return ctrl.Result{}, err
-}
-
-// plan is what a set wants of the cluster's extensions.
-type plan struct {
-	modules []module
-	// removed are the set's own extensions that its profile no longer runs.
-	removed []*v1.ClusterExtension
-	// newPolicy are those of them that must first get another deletionPolicy.
-	newPolicy []*v1.ClusterExtension
-}
-
-// module is one that the profile runs. live is nil while there is no extension of its name.
-type module struct {
-	desired, live *v1.ClusterExtension
-	foreign       bool
-}
-
-func makePlan(set *v1alpha1.ClusterExtensionSet, existing []v1.ClusterExtension) (*plan, error) {
-	desired, err := profile.Extensions(set, set.Spec.Profile)
 	if err != nil {
-		return nil, err
+		return ctrl.Result{}, err
 	}
-	p := &plan{}
-	for _, ext := range desired {
-		p.modules = append(p.modules, module{desired: ext})
-	}
-	for i := range existing {
-		live := &existing[i]
-		if at := slices.IndexFunc(p.modules, func(m module) bool { return m.desired.Name == live.Name }); at >= 0 {
-			p.modules[at].live, p.modules[at].foreign = live, !owns(set, live)
-		} else if owns(set, live) {
-			if module, listed := set.Spec.Modules[live.Name]; listed && live.Spec.DeletionPolicy != cmp.Or(module.DeletionPolicy, v1.DeletionPolicyKeepData) {
-				// The edit that disables a module may change its policy too, and the new one counts.
-				live = live.DeepCopy()
-				live.Spec.DeletionPolicy = module.DeletionPolicy
-				p.newPolicy = append(p.newPolicy, live)
-			}
-			p.removed = append(p.removed, live)
-		}
-	}
-	return p, nil
+	return result, nil
 }
 
-func (m module) needsWrite() bool {
-	return m.live == nil || !m.foreign && m.live.DeletionTimestamp == nil && !reflect.DeepEqual(asTree(m.live.Spec), asTree(m.desired.Spec))
-}
-
-// asTree lets two specs be compared whatever the spelling of their inline JSON.
-func asTree(spec v1.ClusterExtensionSpec) (tree any) {
-	if data, err := json.Marshal(spec); err != nil || json.Unmarshal(data, &tree) != nil {
-		return spec
-	}
-	return tree
-}
-
-// apply tries every write before it makes one, so that a module which the server refuses, for a changed namespace
-// say, leaves the others as they are too.
+// apply makes every write that it can: one module's trouble holds no other back. It notes the server's refusals in p.
 func (r *reconciler) apply(ctx context.Context, p *plan) error {
-	changed := slices.DeleteFunc(slices.Clone(p.modules), func(m module) bool { return !m.needsWrite() })
-	var refused config.Problems
-	for _, m := range changed {
-		if err := write(ctx, client.NewDryRunClient(r.client), m); apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-			refused = append(refused, config.Problem{Path: yamlfile.Key("spec.modules", m.desired.Name), Message: err.Error()})
-		} else if err != nil {
-			return err
+	var failures []error
+	note := func(name string, err error) {
+		// After a conflict the cache was behind, and its catching up wakes the set.
+		if err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) {
+			failures = append(failures, fmt.Errorf("%s: %w", name, err))
 		}
 	}
-	if len(refused) > 0 {
-		return refused
-	}
-	for _, m := range changed {
-		if err := write(ctx, r.client, m); err != nil {
-			return err
+	for i, m := range p.modules {
+		if err := r.write(ctx, m); apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) {
+			p.modules[i].refusal = err.Error()
+		} else {
+			note(m.desired.Name, err)
 		}
 	}
-	for _, ext := range p.newPolicy {
-		if err := r.client.Update(ctx, ext); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("set the deletionPolicy of ClusterExtension %s: %w", ext.Name, err)
-		}
+	for _, gone := range p.removed {
+		note(gone.Name, r.remove(ctx, gone))
 	}
-	for _, ext := range p.removed {
-		if ext.DeletionTimestamp != nil {
-			continue
-		}
-		// The version makes sure that it is still the set's.
-		if err := r.client.Delete(ctx, ext, client.Preconditions{ResourceVersion: &ext.ResourceVersion}); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("delete ClusterExtension %s: %w", ext.Name, err)
-		}
-	}
-	return nil
+	return errors.Join(failures...)
 }
 
 // write replaces the whole spec. An apply would keep keys that others had added to the inline config.
-func write(ctx context.Context, c client.Client, m module) error {
-	if m.live == nil {
-		return c.Create(ctx, m.desired.DeepCopy())
+func (r *reconciler) write(ctx context.Context, m module) error {
+	switch m.action {
+	case create:
+		ext := m.desired.DeepCopy()
+		ext.Annotations = annotationsOf(nil, m.desired.Annotations)
+		return r.client.Create(ctx, ext)
+	case update:
+		ext := m.live.DeepCopy()
+		ext.Annotations = annotationsOf(ext.Annotations, m.desired.Annotations)
+		m.desired.Spec.DeepCopyInto(&ext.Spec)
+		return r.client.Update(ctx, ext)
+	case replace:
+		return r.remove(ctx, replacement(m.live))
+	default:
+		return nil
 	}
-	ext := m.live.DeepCopy()
-	m.desired.Spec.DeepCopyInto(&ext.Spec)
-	return c.Update(ctx, ext)
+}
+
+func (r *reconciler) remove(ctx context.Context, gone removal) error {
+	if gone.DeletionTimestamp != nil {
+		return nil
+	}
+	ext := gone.DeepCopy()
+	if ext.Spec.DeletionPolicy != gone.policy {
+		ext.Spec.DeletionPolicy = gone.policy
+		if err := r.client.Update(ctx, ext); err != nil {
+			return err
+		}
+	}
+	// The version makes sure that it is still the set's, and still has that policy.
+	return r.client.Delete(ctx, ext, client.Preconditions{ResourceVersion: &ext.ResourceVersion})
 }

@@ -1,6 +1,7 @@
 package set_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -98,6 +99,45 @@ func TestWorkedExample(t *testing.T) {
 	says(v1.ReasonSucceeded, "")
 	assert.Equal(t, "absent", c.Extension(t, "local-storage").Get().Spec.Source.Catalog.PackageName)
 
+	// A typo in a package is corrected in place, and annotations come and go.
+	edit(`{"modules": {"late": {"namespace": "late", "source": {"sourceType": "Catalog", "catalog": {"packageName": "local-storage-polcy"}}}},
+		"profiles": {"large": {"enabled": ["late"]}}, "annotations": {"hello": {"olmx.dev/adopt": "true"}}}`)
+	says(v1.ReasonRollingOut, "waiting for late")
+	c.Extension(t, "late").Says(v1.ReasonRetrying, "not found")
+	assert.Equal(t, "true", c.Extension(t, "hello").Edit(harness.Annotation("example.com/own", "stays")).Get().Annotations[v1.AnnotationAdopt])
+	edit(`{"modules": {"late": {"source": {"catalog": {"packageName": "local-storage-policy"}}}}, "annotations": null}`)
+	says(v1.ReasonSucceeded, "")
+	assert.Equal(t, map[string]string{"example.com/own": "stays"}, c.Extension(t, "hello").Get().Annotations)
+
+	// What is installed cannot move, and holds no other module back.
+	edit(`{"modules": {"late": {"namespace": "elsewhere"}}, "profiles": {"large": {"config": {"hello": {"commonLabels": {"ring": "one"}}}}}}`)
+	says(v1.ReasonInvalidConfiguration, "late: it is installed, so its namespace cannot change from late to elsewhere; restore it, or disable")
+	assert.Contains(t, string(c.Extension(t, "hello").Ready().Spec.InlineConfig()), "ring")
+	olmx := func(code int, stdin string, args ...string) string {
+		out, got := c.OLMX(t, stdin, args...)
+		assert.Equal(t, code, got, out)
+		return out
+	}
+	assert.Regexp(t, `late +1.0.0 +false +it is installed`, olmx(1, "", "status", "platform", "--wait"))
+	edit(`{"modules": {"late": {"namespace": "late"}, "hello": {"deletionPolicy": "Delete"}}}`)
+	says(v1.ReasonSucceeded, "")
+	assert.Regexp(t, `platform +large +3/3 +true`, olmx(0, "", "status"))
+
+	// The CLI knows that the set would undo a rollback, and what an edit of it would do.
+	assert.Contains(t, olmx(1, "", "rollback", "hello"), "spec:\n  profiles:\n    large:\n      versions:\n        hello: 1.0.0\n# and undo the change of its config")
+	assert.Empty(t, c.Extension(t, "hello").Get().Spec.Source.Catalog.Version)
+	current := c.Kubectl(t, "get", "clusterextensionset", "platform", "-o", "json")
+	assert.Contains(t, olmx(0, current, "diff", "-f", "-"), "hello (hello-operator.v1.0.0): no changes")
+	edited := olmx(1, strings.NewReplacer(`"one"`, `"two"`, `"enabled": [
+                    "late"`, `"disabled": ["late"`).Replace(current), "diff", "-f", "-")
+	assert.Contains(t, edited, "+    ring: two")
+	assert.Contains(t, edited, "late (local-storage-policy.v1.0.0): leaves the set, and is removed; 2 to delete")
+
+	// A module goes under the policy of the edit that disables it.
+	edit(`{"modules": {"hello": {"deletionPolicy": "KeepData"}}, "profiles": {"large": {"disabled": ["hello"], "config": null}}}`)
+	says(v1.ReasonSucceeded, "")
+	assert.Equal(t, greeting.GetUID(), harness.Get(t, c, "default", "hi", greeting.DeepCopy()).GetUID())
+
 	require.NoError(t, c.Client.Delete(ctx, set))
-	assert.Empty(t, c.Extension(t, "hello").Ready().OwnerReferences)
+	assert.Empty(t, c.Extension(t, "late").Ready().OwnerReferences)
 }

@@ -51,6 +51,8 @@ func statusOf(set *v1alpha1.ClusterExtensionSet, p *plan, err error) v1alpha1.Cl
 		reason, text = v1.ReasonInvalidConfiguration, err.Error()
 	case err != nil:
 		reason, text = v1.ReasonRetrying, err.Error()
+	case slices.ContainsFunc(p.modules, func(m module) bool { return m.refusal != "" }):
+		reason, text = v1.ReasonInvalidConfiguration, strings.Join(append(stuck, waiting...), "\n")
 	case len(stuck) > 0:
 		reason, text = v1.ReasonBlocked, strings.Join(append(stuck, waiting...), "\n")
 	case len(waiting) > 0:
@@ -67,6 +69,9 @@ func statusOf(set *v1alpha1.ClusterExtensionSet, p *plan, err error) v1alpha1.Cl
 func (m module) status() (status v1alpha1.ModuleStatus, stalled bool) {
 	status = v1alpha1.ModuleStatus{Name: m.desired.Name, Message: "waiting for its ClusterExtension"}
 	switch {
+	case m.live == nil && m.refusal != "":
+		status.Message = message.Cut(m.refusal, maxModuleMessage)
+		return status, true
 	case m.live == nil:
 		return status, false
 	case m.foreign:
@@ -77,9 +82,11 @@ func (m module) status() (status v1alpha1.ModuleStatus, stalled bool) {
 	}
 	ready := meta.FindStatusCondition(m.live.Status.Conditions, v1.TypeReady)
 	switch {
-	case m.live.DeletionTimestamp != nil:
+	case m.refusal != "":
+		status.Message, stalled = message.Cut(m.refusal, maxModuleMessage), true
+	case m.live.DeletionTimestamp != nil || m.action == replace:
 		status.Message = "waiting until its earlier ClusterExtension is gone"
-	case m.needsWrite() || ready == nil || ready.ObservedGeneration != m.live.Generation:
+	case m.action == update || ready == nil || ready.ObservedGeneration != m.live.Generation:
 	case ready.Status == metav1.ConditionTrue:
 		status.Ready, status.Message = true, ""
 	default:

@@ -61,8 +61,12 @@ type Record struct {
 	Certificates    []Certificate    `json:"certificates,omitempty"`
 	FixedReplicas   []string         `json:"fixedReplicas,omitempty"`
 	RolloutOnChange *RolloutOnChange `json:"rolloutOnChange,omitempty"`
-	Warnings        []string         `json:"warnings,omitempty"`
-	Hold            *Hold            `json:"hold,omitempty"`
+	// CommonLabels go on the certificates' Secrets too.
+	CommonLabels map[string]string `json:"commonLabels,omitempty"`
+	// NamespaceLabels is nil until a revision has some. From then on it is at least empty, since old ones must be taken off.
+	NamespaceLabels map[string]string `json:"namespaceLabels,omitzero"`
+	Warnings        []string          `json:"warnings,omitempty"`
+	Hold            *Hold             `json:"hold,omitempty"`
 }
 
 // Hold is an OperatorCondition's word against upgrades. The ledger has it since that object goes with OLMv0's CRDs.

@@ -40,9 +40,17 @@ type Config struct {
 	RolloutOnChange   RolloutOnChange     `json:"rolloutOnChange"`
 	AggregateRoles    bool                `json:"aggregateRoles"`
 	OperatorCondition bool                `json:"operatorCondition"`
+	CommonLabels      map[string]string   `json:"commonLabels"`
+	NamespaceLabels   map[string]string   `json:"namespaceLabels"`
+	ExtraObjects      []json.RawMessage   `json:"extraObjects"`
+
+	// Extras are the valid ExtraObjects.
+	Extras []Extra `json:"-"`
+	// Settings has the value of each of the bundle's bound settings that has one.
+	Settings map[string]Setting `json:"-"`
 }
 
-// Workload is the config of one Deployment of the bundle.
+// Workload is the config of the bundle's Deployments of one name or glob.
 type Workload struct {
 	// Kind is "Deployment", "DaemonSet", or "" to derive nothing from the kind.
 	Kind             string               `json:"workloadKind"`
@@ -50,6 +58,10 @@ type Workload struct {
 	Budget           *Budget              `json:"podDisruptionBudget"`
 	DeploymentConfig DeploymentConfig     `json:"deploymentConfig"`
 	Containers       map[string]Container `json:"containers"`
+
+	PriorityClassName *string                           `json:"priorityClassName"`
+	ImagePullSecrets  []corev1.LocalObjectReference     `json:"imagePullSecrets"`
+	TopologySpread    []corev1.TopologySpreadConstraint `json:"topologySpreadConstraints"`
 }
 
 // IsDaemonSet reports whether the workload is to run as one.
@@ -76,6 +88,8 @@ type Container struct {
 	EnvFrom      []corev1.EnvFromSource       `json:"envFrom"`
 	Resources    *corev1.ResourceRequirements `json:"resources"`
 	VolumeMounts []corev1.VolumeMount         `json:"volumeMounts"`
+	ExtraArgs    []string                     `json:"extraArgs"`
+	Image        *string                      `json:"image"`
 }
 
 // DeploymentConfig returns c in the form that the merge rules take.
@@ -152,12 +166,9 @@ func Parse(inline []byte, b *bundle.Bundle, namespace string) (*Config, *Report)
 		return config, report
 	}
 	if len(tree) > 0 {
-		root := schema.Config()
-		if b != nil {
-			root = narrowWorkloads(root, b)
-		}
 		dropNulls(tree, "", report)
-		Validate(root, root, tree, report)
+		checkNames(asTree(tree["workloads"]), b, report)
+		Validate(schema.Config(), schema.Config(), tree, report)
 		data, err := json.Marshal(tree)
 		if err == nil {
 			err = kjson.Unmarshal(data, config)
@@ -170,6 +181,7 @@ func Parse(inline []byte, b *bundle.Bundle, namespace string) (*Config, *Report)
 	config.check(report)
 	if b != nil {
 		config.checkWatch(b, namespace, report)
+		config.Settings = parseSettings(asTree(tree["settings"]), b, report)
 	}
 	return config, report
 }

@@ -3,11 +3,14 @@ package config
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/santhosh-tekuri/jsonschema/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"olmx.dev/olmx/catalogs"
@@ -37,12 +40,14 @@ func TestPrintedSchemaAgreesWithParse(t *testing.T) {
 		for i, mode := range b.CSV.Spec.InstallModes {
 			b.CSV.Spec.InstallModes[i] = v1alpha1.InstallMode{Type: mode.Type, Supported: modes&(1<<i) != 0}
 		}
-		printed, err := compile(Schema(b, "ops"))
+		data, err := Schema(b, "ops")
+		require.NoError(t, err)
+		printed, err := jsonschema.CompileString("printed.json", string(data))
 		require.NoError(t, err)
 		for _, text := range []string{
 			"{}", "watchNamespace: ops", "watchNamespace: a", "watchNamespaces: [ops]", "watchNamespaces: [a]", "watchNamespaces: [a, b]",
 			"watchNamespaces: []", "{watchNamespace: a, watchNamespaces: [a]}", "deploymentConfig: {env: null, resources: {limits: {cpu: 0.5}}}",
-			"deploymentConfig: {selector: {}}", "workloads: {other: {}}", "workloads: {hello-operator: {containers: {manager: {}}}}",
+			"deploymentConfig: {selector: {}}", "workloads: {other: {}}", "workloads: {'*': {containers: {'man*': {}}}}", "settings: {a: b}", "workloads: {hello-operator: {containers: {manager: {}}}}",
 			"workloads: {hello-operator: {containers: {other: {}}}}", "patches: [{target: {kind: Secret, labelSelector: a=b}, merge: {data: null}}]",
 		} {
 			var value any
@@ -74,5 +79,43 @@ aggregateRoles: true
 deploymentConfig: {annotations: {a: late, b: early}, nodeSelector: {}, resources: {}, affinity: {}}
 patches: [{target: {kind: A}, merge: {x: null}}, {target: {kind: B}, delete: true}]
 workloads: {w: {replicas: 2, workloadKind: Deployment, containers: {c: {env: [{name: A}, {name: B}]}}}, v: {replicas: 1}}
+`)), string(combined))
+}
+
+func TestSetArgs(t *testing.T) {
+	for _, c := range []struct{ args, extra, want string }{
+		{"--a=1 --b", "--a=2 --c", "--a=2 --b --c"},
+		{"--a 1 --b", "--a=2", "--a=2 --b"},
+		{"-a=1", "--a 2", "--a 2"},
+		{"--a -1 --ab=1", "--a=2", "--a=2 --ab=1"},
+		{"--on serve", "--on=false", "--on=false serve"},
+		{"--on true", "--on=false", "--on=false"},
+		{"--f=1 --g --f=2", "--f=3 --f=4", "--f=3 --f=4 --g"},
+		{"serve", "extra", "serve extra"},
+	} {
+		container := corev1.Container{Args: strings.Fields(c.args)}
+		SetArgs(&container, strings.Fields(c.extra))
+		assert.Equal(t, c.want, strings.Join(container.Args, " "), c)
+	}
+}
+
+func TestCombineEverydayKeys(t *testing.T) {
+	combined, err := Combine(toJSON(t, `
+settings: {a: 1, web: {port: 80, host: a}}
+commonLabels: {a: b}
+extraObjects: [{kind: A, metadata: {name: a}, v: 1}, {kind: A, metadata: {name: b}}]
+workloads: {"*": {imagePullSecrets: [{name: a}], containers: {c: {image: a, extraArgs: [--a=1, --b]}}}}
+`), toJSON(t, `
+settings: {web: {port: 81}}
+commonLabels: {c: d}
+extraObjects: [{kind: A, metadata: {name: a}, v: 2}]
+workloads: {"*": {imagePullSecrets: [{name: a}, {name: b}], containers: {c: {extraArgs: [--a=2]}}}}
+`))
+	require.NoError(t, err)
+	assert.JSONEq(t, string(toJSON(t, `
+settings: {a: 1, web: {port: 81, host: a}}
+commonLabels: {a: b, c: d}
+extraObjects: [{kind: A, metadata: {name: b}}, {kind: A, metadata: {name: a}, v: 2}]
+workloads: {"*": {imagePullSecrets: [{name: a}, {name: b}], containers: {c: {image: a, extraArgs: [--a=2, --b]}}}}
 `)), string(combined))
 }

@@ -1,7 +1,9 @@
 package config
 
 import (
+	"encoding/json"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -63,11 +65,22 @@ func (m modes) advice(namespace string) string {
 	return strings.Join(ways, ", or ")
 }
 
-// Schema returns the schema of the config of one bundle. The install namespace may be "" if it is not known.
-func Schema(b *bundle.Bundle, namespace string) *schema.Node {
+// Schema returns the JSON Schema of the config of one bundle. The install namespace may be "" if it is not known.
+// All that it refers to is among its definitions.
+func Schema(b *bundle.Bundle, namespace string) (json.RawMessage, error) {
+	root := narrowSchema(b, namespace)
+	if b.Settings == nil {
+		return json.Marshal(root)
+	}
+	root.Properties["settings"] = &schema.Node{Ref: schema.RefPrefix + settingsDefinition}
+	return withSettings(root, b.Settings)
+}
+
+func narrowSchema(b *bundle.Bundle, namespace string) *schema.Node {
 	root := narrowWorkloads(schema.Config(), b)
 	root.Title = "olmx inline config for " + b.Name
 	modes := modesOf(b)
+	root.Properties["settings"] = &schema.Node{Description: "This bundle offers none.", Type: schema.Types{"object", "null"}, AdditionalProperties: &schema.Additional{}}
 
 	one, several := *root.Properties["watchNamespace"], *root.Properties["watchNamespaces"]
 	switch {
@@ -102,23 +115,26 @@ func Schema(b *bundle.Bundle, namespace string) *schema.Node {
 	return root
 }
 
-// narrowWorkloads returns a copy of root that takes only the names of the bundle's Deployments and containers.
+// narrowWorkloads returns a copy of root that takes only globs, and the names of the bundle's Deployments and containers.
 func narrowWorkloads(root *schema.Node, b *bundle.Bundle) *schema.Node {
 	general := root.Definitions[schema.Workload]
 	workloads := closed(root.Properties["workloads"])
 	for _, d := range b.Deployments() {
 		containers := closed(general.Properties["containers"])
-		for _, c := range slices.Concat(d.Spec.Template.Spec.Containers, d.Spec.Template.Spec.InitContainers) {
-			containers.Properties[c.Name] = general.Properties["containers"].AdditionalProperties.Values
+		for _, name := range containerNames(d) {
+			containers.Properties[name] = general.Properties["containers"].AdditionalProperties.Values
 		}
 		workloads.Properties[d.Name] = withProperty(general, "containers", containers)
 	}
 	return withProperty(root, "workloads", workloads)
 }
 
-// closed returns the schema of a map with no key allowed yet.
+// closed returns the schema of a map with no key allowed yet but globs.
 func closed(node *schema.Node) *schema.Node {
-	return &schema.Node{Description: node.Description, Type: node.Type, Properties: map[string]*schema.Node{}, AdditionalProperties: &schema.Additional{}}
+	return &schema.Node{
+		Description: node.Description, Type: node.Type, Properties: map[string]*schema.Node{}, AdditionalProperties: &schema.Additional{},
+		PatternProperties: map[string]*schema.Node{"[" + regexp.QuoteMeta(globSigns) + "]": node.AdditionalProperties.Values},
+	}
 }
 
 func withProperty(node *schema.Node, key string, property *schema.Node) *schema.Node {

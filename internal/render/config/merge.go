@@ -2,15 +2,13 @@ package config
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	kjson "k8s.io/apimachinery/pkg/util/json"
-
-	"olmx.dev/olmx/internal/format/manifest"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // ApplyToPod merges a config into a pod and each of its containers, but into no init container.
@@ -148,93 +146,16 @@ func nilIfEmpty[T any](value *T) *T {
 	return value
 }
 
-// tree is a decoded JSON object. Combining works on these, so that keys which no layer sets stay absent.
-type tree = map[string]any
-
-// Combine returns the one inline config that stands for valid ones, given weakest first, or nil if they set nothing.
-//
-// deploymentConfigs combine by Layer, patches and overrides append, and workloads and their containers combine by
-// name. For any other key the later config wins.
-func Combine(layers ...[]byte) ([]byte, error) {
-	var c combiner
-	all := tree{}
-	for _, inline := range layers {
-		report := NewReport()
-		over, ok := decode(inline, report)
-		if !ok {
-			return nil, report.Err()
-		}
-		dropNulls(over, "", report)
-		// These two keys are one setting.
-		if over["watchNamespace"] != nil || over["watchNamespaces"] != nil {
-			delete(all, "watchNamespace")
-			delete(all, "watchNamespaces")
-		}
-		all = c.settings(all, over)
-	}
-	if c.err != nil || len(all) == 0 {
-		return nil, c.err
-	}
-	return json.Marshal(all)
-}
-
-type combiner struct{ err error }
-
-// settings combines two whole configs, or two of a workload.
-func (c *combiner) settings(base, over tree) tree {
-	return combineKeys(base, over, func(key string, base, over any) any {
-		switch key {
-		case "deploymentConfig":
-			return c.layer(base, over)
-		case "patches", "objectOverrides":
-			earlier, _ := base.([]any)
-			later, _ := over.([]any)
-			return append(earlier, later...)
-		case "workloads":
-			return combineKeys(base, over, func(_ string, base, over any) any { return c.settings(asTree(base), asTree(over)) })
-		case "containers":
-			return combineKeys(base, over, func(_ string, base, over any) any { return c.layer(base, over) })
-		}
-		return over
+// ApplyScheduling merges the fields that a workload's config shares with a pod. selector is that of its pods.
+func ApplyScheduling(pod *corev1.PodSpec, w Workload, selector *metav1.LabelSelector) {
+	pod.PriorityClassName = ptr.Deref(w.PriorityClassName, pod.PriorityClassName)
+	pod.ImagePullSecrets = appendNew(pod.ImagePullSecrets, w.ImagePullSecrets)
+	pod.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(pod.TopologySpreadConstraints), func(old corev1.TopologySpreadConstraint) bool {
+		return slices.ContainsFunc(w.TopologySpread, func(c corev1.TopologySpreadConstraint) bool { return c.TopologyKey == old.TopologyKey })
 	})
-}
-
-// combineKeys returns the keys of two objects. It calls both for those that they share.
-func combineKeys(base, over any, both func(key string, base, over any) any) tree {
-	all := tree{}
-	maps.Copy(all, asTree(base))
-	for key, value := range asTree(over) {
-		if earlier, ok := all[key]; ok {
-			value = both(key, earlier, value)
-		}
-		all[key] = value
+	for _, constraint := range w.TopologySpread {
+		// Without a selector it would count no pod, and a glob cannot name one that fits every Deployment.
+		constraint.LabelSelector = cmp.Or(constraint.LabelSelector, selector)
+		pod.TopologySpreadConstraints = append(pod.TopologySpreadConstraints, constraint)
 	}
-	return all
-}
-
-func asTree(value any) tree {
-	object, _ := value.(tree)
-	return object
-}
-
-func (c *combiner) layer(base, over any) tree {
-	var earlier, later DeploymentConfig
-	c.convert(base, &earlier, json.Marshal)
-	c.convert(over, &later, json.Marshal)
-	layered, result := Layer(&earlier, &later), tree{}
-	c.convert(layered, &result, manifest.Marshal)
-	// omitempty drops an empty map, which erases.
-	if layered.NodeSelector != nil && len(layered.NodeSelector) == 0 {
-		result["nodeSelector"] = tree{}
-	}
-	return result
-}
-
-// convert copies a value into another type by way of JSON, and keeps the first error.
-func (c *combiner) convert(from, to any, encode func(any) ([]byte, error)) {
-	data, err := encode(from)
-	if err == nil {
-		err = kjson.Unmarshal(data, to)
-	}
-	c.err = cmp.Or(c.err, err)
 }

@@ -3,11 +3,14 @@ package config
 import (
 	"path"
 	"regexp"
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render/podcheck"
@@ -25,6 +28,8 @@ func (c *Config) check(report *Report) {
 		workload.check(yamlfile.Key("workloads", name), report)
 	}
 	c.RolloutOnChange.check(report)
+	c.checkLabels(report)
+	c.Extras = parseExtras(c.ExtraObjects, report)
 
 	if count := len(c.Patches) + len(c.ObjectOverrides); count > MaxPatches {
 		report.Problemf("patches", "%d patches and overrides are more than the limit of %d", count, MaxPatches)
@@ -69,8 +74,9 @@ func checkFields(at string, config *DeploymentConfig, report *Report) {
 func (w Workload) check(at string, report *Report) {
 	checkFields(at+".deploymentConfig", &w.DeploymentConfig, report)
 	for name, container := range w.Containers {
-		checkFields(yamlfile.Key(at+".containers", name), container.DeploymentConfig(), report)
+		container.check(yamlfile.Key(at+".containers", name), report)
 	}
+	report.Add(podcheck.Scheduling(at, ptr.Deref(w.PriorityClassName, ""), w.ImagePullSecrets, w.TopologySpread)...)
 	if w.IsDaemonSet() && w.Replicas != nil {
 		report.Warnf(at+".replicas", "has no effect on a DaemonSet, which runs one pod on each node")
 	}
@@ -84,6 +90,49 @@ func (w Workload) check(at string, report *Report) {
 		report.Warnf(at, "its limit has no effect, since enabled is false")
 	case !disabled && w.IsDaemonSet():
 		report.Warnf(at, "has no effect on a DaemonSet, whose pods are not evicted")
+	}
+}
+
+func (c Container) check(at string, report *Report) {
+	checkFields(at, c.DeploymentConfig(), report)
+	if c.Image != nil && (*c.Image == "" || strings.ContainsFunc(*c.Image, unicode.IsSpace) || strings.Contains(*c.Image, "://")) {
+		report.Problemf(at+".image", "%q is not an image, such as registry.example.com/operator:1.0.0", *c.Image)
+	}
+	for i, arg := range c.ExtraArgs {
+		if name := flagOf(arg); strings.Contains(name, " ") {
+			report.Problemf(yamlfile.Index(at+".extraArgs", i), "%q is one argument, which no shell splits; write %q", arg, strings.Replace(arg, " ", "=", 1))
+		}
+	}
+}
+
+// reservedLabels tell olmx, OLMv0 and Kubernetes who owns an object.
+var reservedLabels = regexp.MustCompile(`^((.+\.)?olmx\.dev/.*|olm\.operatorframework\.io/.*|olm\.(managed|owner.*)|pod-template-hash|controller-revision-hash|kubernetes\.io/metadata\.name)$`)
+
+var podSecurityVersion = regexp.MustCompile(`^(latest|v1\.(0|[1-9][0-9]*))$`)
+
+func (c *Config) checkLabels(report *Report) {
+	for at, labels := range map[string]map[string]string{"commonLabels": c.CommonLabels, "namespaceLabels": c.NamespaceLabels} {
+		report.Add(podcheck.Labels(at, labels)...)
+		for key := range labels {
+			if reservedLabels.MatchString(key) {
+				report.Problemf(yamlfile.Key(at, key), "is reserved, and may not be set")
+			}
+		}
+	}
+	// The API server refuses a namespace with any other label of this prefix.
+	levels := []string{"privileged", "baseline", "restricted"}
+	modes := []string{"enforce", "audit", "warn", "enforce-version", "audit-version", "warn-version"}
+	for key, value := range c.NamespaceLabels {
+		at := yamlfile.Key("namespaceLabels", key)
+		switch mode, ok := strings.CutPrefix(key, "pod-security.kubernetes.io/"); {
+		case !ok:
+		case !slices.Contains(modes, mode):
+			report.Problemf(at, "%s", podcheck.NotOneOf(mode, modes))
+		case !strings.HasSuffix(mode, "-version") && !slices.Contains(levels, value):
+			report.Problemf(at, "%s", podcheck.NotOneOf(value, levels))
+		case strings.HasSuffix(mode, "-version") && !podSecurityVersion.MatchString(value):
+			report.Problemf(at, "%q must be latest, or a version such as v1.34", value)
+		}
 	}
 }
 

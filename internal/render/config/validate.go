@@ -232,7 +232,7 @@ func (at position) explainType() string {
 		if got = fmt.Sprintf("the boolean %t", value); wants("string") {
 			fix = "; quote it (YAML also reads yes, no, on and off as booleans)"
 		}
-	case int64, float64:
+	case int64, float64, json.Number:
 		if got = fmt.Sprintf("the number %v", value); wants("string") {
 			fix = "; quote it"
 		}
@@ -271,23 +271,19 @@ func (at position) explainUnknown(key string, known []string) string {
 	hint := message.Hint(key, known)
 	names := strings.Join(known, ", ")
 	switch {
-	case at.path == "workloads" && len(known) == 0:
-		return "the bundle has no Deployment"
-	case at.path == "workloads":
-		return "the bundle has no such Deployment, only " + names + hint
-	case len(steps) == 3 && steps[0] == "workloads" && steps[2] == "containers":
-		return "the Deployment has no such container, only " + names + hint
 	case inDeploymentConfig && key == "selector":
 		return "not supported (OLMv0 ignores it); remove it"
 	case hint != "":
 		return "unknown field" + hint
-	case inDeploymentConfig && key == "replicas":
+	case inDeploymentConfig && key != "deploymentConfig" && at.root.Definitions[schema.Workload].Properties[key] != nil:
 		return "unknown field; set it under workloads, by the Deployment's name"
+	case key == "args" && at.node.Properties["extraArgs"] != nil:
+		return `unknown field; did you mean "extraArgs"?`
 	case at.node.Properties["deploymentConfig"] != nil && at.root.Resolve(at.node.Properties["deploymentConfig"]).Properties[key] != nil:
 		return "unknown field; move it under deploymentConfig"
 	case inDeploymentConfig:
 		return "unknown field; this takes " + names + ", and patches can set anything else"
-	case len(known) <= 10:
+	case len(known) <= 10 || at.path == "":
 		return "unknown field; this takes " + names
 	}
 	return "unknown field"

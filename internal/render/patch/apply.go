@@ -62,7 +62,11 @@ func merge(object, patch []byte, kind bundle.Kind) (merged []byte, err error) {
 	return strategicpatch.StrategicMergePatch(object, patch, reflect.New(kind.Type).Interface())
 }
 
-func applyOperations(object []byte, operations []config.Operation) (patched []byte, err error) {
+func applyOperations(object []byte, operations []config.Operation) ([]byte, error) {
+	return runOperations(object, operations, false)
+}
+
+func runOperations(object []byte, operations []config.Operation, addParents bool) (patched []byte, err error) {
 	encoded, err := json.Marshal(operations)
 	if err != nil {
 		return nil, err
@@ -78,7 +82,7 @@ func applyOperations(object []byte, operations []config.Operation) (patched []by
 		}
 	}()
 	// Each copy can double the object.
-	return patch.ApplyWithOptions(object, &jsonpatch.ApplyOptions{AccumulatedCopySizeLimit: config.MaxBytes})
+	return patch.ApplyWithOptions(object, &jsonpatch.ApplyOptions{AccumulatedCopySizeLimit: config.MaxBytes, EnsurePathExistsOnAdd: addParents})
 }
 
 func explainOperation(err error) string {

@@ -185,6 +185,8 @@ func (s *step) matchesName(name string) bool {
 // maxCandidates keeps the list readable for a bundle with hundreds of CRDs.
 const maxCandidates = 20
 
+const orOptional = "; if that is expected, set optional: true"
+
 func (s *step) explainNoMatch(objects []manifest.Object) string {
 	var kinds, names []string
 	for _, obj := range objects {
@@ -193,7 +195,6 @@ func (s *step) explainNoMatch(objects []manifest.Object) string {
 			names = append(names, obj.Name)
 		}
 	}
-	const orOptional = "; if that is expected, set optional: true"
 	if len(names) == 0 {
 		if i := slices.Index(kinds, s.Target.Kind); i >= 0 {
 			return fmt.Sprintf("matches nothing: the group of %s is %q, not %q", s.Target.Kind, objects[i].GroupKind().Group, *s.Target.Group)

@@ -28,6 +28,27 @@ func Fields(path string, config *v1alpha1.SubscriptionConfig) []Fault {
 	})
 }
 
+// Scheduling checks the fields that a workload's config shares with a pod.
+func Scheduling(path, priorityClass string, secrets []corev1.LocalObjectReference, spread []corev1.TopologySpreadConstraint) []Fault {
+	return check(path, func(c cursor) {
+		c.podSettings(&corev1.PodSpec{PriorityClassName: priorityClass, ImagePullSecrets: secrets})
+		for i, secret := range secrets {
+			c.at("imagePullSecrets").item(i).at("name").requiredValid(secret.Name, objectName)
+		}
+		c.at("topologySpreadConstraints").topologySpread(spread)
+	})
+}
+
+// Labels checks the labels at path.
+func Labels(path string, labels map[string]string) []Fault {
+	return check(path, func(c cursor) { c.labels(labels) })
+}
+
+// Annotations checks the annotations at path.
+func Annotations(path string, annotations map[string]string) []Fault {
+	return check(path, func(c cursor) { c.annotations(annotations) })
+}
+
 func (c cursor) template(template *corev1.PodTemplateSpec) {
 	pod := &template.Spec
 	c.at("metadata", "labels").labels(template.Labels)

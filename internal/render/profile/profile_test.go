@@ -26,6 +26,10 @@ func drawFields(t *rapid.T) *apiextensionsv1.JSON {
 	}).Draw(t, "deploymentConfig"))}
 }
 
+func asInline(deploymentConfig *apiextensionsv1.JSON) []byte {
+	return shared("", deploymentConfig, nil)[0].inline
+}
+
 func drawModule(t *rapid.T) v1.ClusterExtensionSpec {
 	return v1.ClusterExtensionSpec{
 		Namespace: rapid.SampledFrom(moduleNames).Draw(t, "namespace"),

@@ -1,0 +1,285 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/utils/ptr"
+
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/format/message"
+	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/render"
+	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/internal/render/fleet"
+)
+
+// rendering is an extension from the user's files, and as much as could be made of it.
+type rendering struct {
+	fleet.Member
+	file  extensionFile
+	input render.Input
+}
+
+// offline renders extensions without a cluster, and gathers all that is wrong with them.
+type offline struct {
+	cmd   *cobra.Command
+	flags *renderFlags
+	// all has every profile's renderings, and chosen those of one cluster.
+	all, chosen        []*rendering
+	problems, warnings notes
+	// failure is why a bundle could not be fetched.
+	failure error
+}
+
+// notes are findings, each with the profiles under which each module has it.
+type notes map[finding]map[string][]string
+
+func (n notes) add(file extensionFile, found findings) {
+	for _, f := range found {
+		if n[f] == nil {
+			n[f] = map[string][]string{}
+		}
+		if file.set != "" && !slices.Contains(n[f][file.Name], file.profile) {
+			n[f][file.Name] = append(n[f][file.Name], file.profile)
+		}
+	}
+}
+
+// list names the modules and profiles after each finding. plain are those that needed no bundle, and so name none.
+func (n notes) list(plain findings) (found findings) {
+	for f, modules := range n {
+		profiles := slices.Compact(slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(modules))...))))
+		if len(modules) > 0 && !slices.Contains(plain, f) {
+			f.Message += fmt.Sprintf(" (%s in %s)", strings.Join(slices.Sorted(maps.Keys(modules)), ", "), strings.Join(profiles, ", "))
+		}
+		found = append(found, f)
+	}
+	return append(found, plain...).sorted()
+}
+
+func newOffline(cmd *cobra.Command, flags *renderFlags) *offline {
+	return &offline{cmd: cmd, flags: flags, problems: notes{}, warnings: notes{}}
+}
+
+// clusters returns each combination that the files describe, the chosen one first. Beside one profile of a set stand
+// the plain extensions, and the other sets in their profile of that name or else their own.
+func (o *offline) clusters(in *inputs) (clusters [][]*rendering) {
+	type choice struct {
+		set     int
+		profile string
+	}
+	made := map[choice][]*rendering{}
+	wrap := func(files []extensionFile) (wrapped []*rendering) {
+		for _, file := range files {
+			wrapped = append(wrapped, &rendering{Member: fleet.Member{ClusterExtension: file.ClusterExtension}, file: file})
+		}
+		o.all = append(o.all, wrapped...)
+		return wrapped
+	}
+	plain, profiles := wrap(in.extensions), []string{o.flags.profile}
+	for _, set := range in.sets {
+		if o.flags.profile == "" {
+			profiles = slices.AppendSeq(profiles, maps.Keys(set.Spec.Profiles))
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(profiles))) {
+		cluster := slices.Clone(plain)
+		for i, set := range in.sets {
+			key := choice{i, set.choose(name)}
+			if made[key] == nil {
+				made[key] = wrap(set.modules(key.profile))
+			}
+			cluster = append(cluster, made[key]...)
+		}
+		clusters = append(clusters, cluster)
+	}
+	return clusters
+}
+
+// fromCatalogs resolves, fetches and renders every extension, as for a first install.
+func (o *offline) fromCatalogs(in *inputs) error {
+	sources, err := (&catalogFlags{names: o.flags.catalogs}).load(o.cmd)
+	if err != nil {
+		return err
+	}
+	catalogs, clusters := catalog.NewStore(sources...), o.clusters(in)
+	o.chosen = clusters[0]
+	byImage := map[string][]*rendering{}
+	for _, r := range o.all {
+		if ref := o.resolve(r, catalogs, sources); ref != "" {
+			byImage[ref] = append(byImage[ref], r)
+		}
+	}
+	if err := o.fetch(byImage); err != nil {
+		return err
+	}
+	for _, r := range o.all {
+		o.render(r)
+	}
+	serves := func(api schema.GroupVersionKind) bool { return isBuiltIn(api) || slices.Contains(in.apis, api) }
+	for _, cluster := range clusters {
+		var members []fleet.Member
+		for _, r := range cluster {
+			members = append(members, r.Member)
+		}
+		for _, p := range (fleet.Cluster{Members: members, Serves: serves, Catalogs: catalogs}).Check() {
+			o.refuse(cluster[p.Member], p.Path, p.Message)
+		}
+		o.checkNames(cluster)
+	}
+	return nil
+}
+
+// checkNames refuses what a set would find taken. Two files with one name may be for two clusters.
+func (o *offline) checkNames(cluster []*rendering) {
+	first := map[string]*rendering{}
+	for _, r := range cluster {
+		if other := first[r.Name]; other == nil {
+			first[r.Name] = r
+		} else if other.file.set != r.file.set {
+			at := other.file.whole().locate(config.Problems{{Path: "spec"}})[0]
+			o.refuse(r, "spec", fmt.Sprintf("%s:%d has a ClusterExtension of this name too; rename one of them", at.File, at.Line))
+		}
+	}
+}
+
+func isBuiltIn(api schema.GroupVersionKind) bool {
+	return clientgoscheme.Scheme.Recognizes(api) || api.Version == "v1" && (api.GroupKind() == manifest.CRD || api.GroupKind() == manifest.APIService)
+}
+
+func (o *offline) refuse(r *rendering, path, text string) {
+	o.problems.add(r.file, r.file.whole().locate(config.Problems{{Path: path, Message: text}}))
+}
+
+// resolve returns the image of an extension's bundle, or "".
+func (o *offline) resolve(r *rendering, catalogs *catalog.Store, sources []catalog.Source) string {
+	filter := r.Spec.Source.Catalog
+	switch {
+	case r.file.broken:
+		return ""
+	case filter == nil:
+		return r.Spec.Source.Image.Ref
+	}
+	const at = "spec.source.catalog."
+	// The catalogs of --catalog have no labels, so a selector is left out.
+	request := catalog.Request{Package: filter.PackageName, Channels: filter.Channels, Version: filter.Version}
+	found, err := catalogs.Resolve(request)
+	var channels []string
+	for _, source := range sources {
+		for _, channel := range ptr.Deref(source.Package(filter.PackageName), catalog.Package{}).Channels {
+			channels = append(channels, channel.Name)
+		}
+	}
+	known := len(filter.Channels) == 0
+	for i, name := range filter.Channels {
+		if slices.Contains(channels, name) {
+			known = true
+		} else if len(channels) > 0 {
+			o.refuse(r, yamlfile.Index(at+"channels", i), fmt.Sprintf("package %s has no channel %q, only %s%s",
+				filter.PackageName, name, strings.Join(slices.Compact(slices.Sorted(slices.Values(channels))), ", "), message.Hint(name, channels)))
+		}
+	}
+	switch {
+	case err == nil:
+		r.Cataloged = bundle.Requirements{APIs: found.RequiredAPIs, Packages: found.RequiredPackages}
+		return found.Image
+	case len(channels) == 0 || filter.Version == "" && known:
+		o.refuse(r, at+"packageName", err.Error())
+	case known:
+		o.refuse(r, at+"version", err.Error())
+	}
+	return ""
+}
+
+// fetch gets each image once. A catalog's reference is always an image, even where a directory has its name.
+func (o *offline) fetch(byImage map[string][]*rendering) error {
+	images, err := imageClient(o.cmd)
+	if err != nil {
+		return err
+	}
+	refs := slices.Sorted(maps.Keys(byImage))
+	bundles, errs := make([]*bundle.Bundle, len(refs)), make([]error, len(refs))
+	var group errgroup.Group
+	group.SetLimit(4)
+	for i, ref := range refs {
+		group.Go(func() error {
+			var content *image.Content
+			if content, errs[i] = images.PullBundle(o.cmd.Context(), ref); errs[i] == nil {
+				defer content.Close()
+				bundles[i], errs[i] = bundle.Load(content.FS)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // The errors are in errs.
+	for i, ref := range refs {
+		invalid := errors.Is(errs[i], bundle.ErrInvalid) || errors.Is(errs[i], image.ErrInvalid)
+		if errs[i] != nil && !invalid {
+			o.failure = errors.Join(o.failure, fmt.Errorf("%s: %w", byImage[ref][0].Name, errs[i]))
+		}
+		for _, r := range byImage[ref] {
+			if r.Bundle = bundles[i]; invalid {
+				o.refuse(r, "spec.source", fmt.Sprintf("%s: %v", ref, errs[i]))
+			}
+		}
+	}
+	return nil
+}
+
+// fromBundle renders the extensions that the flags choose with one bundle.
+func (o *offline) fromBundle(in *inputs, b *bundle.Bundle) error {
+	flags, clusters := o.flags, o.clusters(in)
+	wanted := func(r *rendering) bool {
+		if filter := r.Spec.Source.Catalog; flags.name == "" {
+			return len(o.all) == 1 || filter == nil || filter.PackageName == b.Package
+		}
+		return r.Name == flags.name
+	}
+	matches := slices.DeleteFunc(slices.Clone(o.all), func(r *rendering) bool { return !wanted(r) })
+	unnamed := func(r *rendering) bool { return r.Spec.Source.Catalog == nil && r.Name != matches[0].Name }
+	switch {
+	case len(matches) == 0 && len(in.problems) > 0:
+	case len(matches) == 0 && flags.name != "":
+		return usagef("%s holds no ClusterExtension named %s", in.named, flags.name)
+	case len(matches) == 0 || slices.ContainsFunc(matches, unnamed): // An image does not say which package it is.
+		return usagef("%s holds %d ClusterExtensions; choose one with --name", in.named, len(o.all))
+	}
+	for _, r := range matches {
+		if flags.namespace != "" && flags.namespace != r.Spec.Namespace {
+			return usagef("-n is %s, but %s has the namespace %q", flags.namespace, r.file.file, r.Spec.Namespace)
+		}
+		r.Bundle = b
+		o.render(r)
+	}
+	o.chosen = slices.DeleteFunc(clusters[0], func(r *rendering) bool { return !wanted(r) })
+	return nil
+}
+
+func (o *offline) render(r *rendering) {
+	if r.Bundle == nil {
+		return
+	}
+	r.input = render.Input{
+		Name: r.Name, Namespace: r.Spec.Namespace, Config: r.Spec.InlineConfig(),
+		SystemNamespace: o.flags.systemNamespace, CertProvider: render.CertProvider(*o.flags.certProvider),
+	}
+	var err error
+	if r.Rendered, err = render.Render(r.Bundle, r.input); err == nil {
+		o.warnings.add(r.file, r.file.locate(r.Rendered.ConfigWarnings))
+	} else if problems, ok := errors.AsType[config.Problems](err); ok {
+		o.problems.add(r.file, r.file.locate(problems))
+	} else {
+		o.refuse(r, "spec.source", err.Error())
+	}
+}

@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"github.com/tidwall/sjson"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/utils/ptr"
+
+	"olmx.dev/olmx/internal/render/config"
+	"olmx.dev/olmx/internal/render/podcheck"
+	"olmx.dev/olmx/schema"
+)
+
+func newSchemaCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "schema [BUNDLE]",
+		Short: "Print a JSON Schema for an editor",
+		Long: `Print the JSON Schema of the inline config, or with --kind that of a whole file, for an editor.
+With BUNDLE it knows the install modes, Deployments, containers and settings.`,
+		Example: `  olmx schema ./bundle -n operators > config.schema.json
+  olmx schema --kind ClusterExtensionSet > set.schema.json`,
+		Args: arguments("[BUNDLE]"),
+	}
+	namespace := cmd.Flags().StringP("namespace", "n", "", "namespace to install into")
+	kind := cmd.Flags().String("kind", "", extensionKind+" or "+setKind)
+	outputFlag(cmd, "json")
+	addRegistryFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch kinds := []string{extensionKind, setKind}; {
+		case *kind != "" && !slices.Contains(kinds, *kind):
+			return usagef("--kind: %s", podcheck.NotOneOf(*kind, kinds))
+		case *kind == setKind && len(args) > 0:
+			return usagef("a set has several bundles; leave BUNDLE out")
+		case *namespace != "" && checkNamespace(*namespace) != "":
+			return usagef("-n: %s", checkNamespace(*namespace))
+		}
+		printed, err := inlineSchema(cmd, args, *namespace)
+		if err == nil && *kind != "" {
+			printed, err = fileSchema(*kind, printed)
+		}
+		if err != nil {
+			return err
+		}
+		return printJSON(cmd.OutOrStdout(), printed)
+	}
+	return cmd
+}
+
+func inlineSchema(cmd *cobra.Command, args []string, namespace string) (json.RawMessage, error) {
+	if len(args) == 0 {
+		return json.Marshal(schema.Config())
+	}
+	b, err := loadBundle(cmd, args[0])
+	if err != nil {
+		return nil, err
+	}
+	return config.Schema(b, namespace)
+}
+
+const inlineDefinition = "dev.olmx.Config"
+
+// fileSchema joins the schema of a kind's CRD with that of the inline config.
+func fileSchema(kind string, inline json.RawMessage) (json.RawMessage, error) {
+	var fields, definitions map[string]json.RawMessage
+	version, err := ownKinds[kind].version()
+	if err = cmp.Or(err, json.Unmarshal(inline, &fields), json.Unmarshal(fields["definitions"], &definitions)); err != nil {
+		return nil, err
+	}
+	delete(fields, "definitions")
+	delete(fields, "$schema")
+	if definitions[inlineDefinition], err = json.Marshal(fields); err != nil {
+		return nil, err
+	}
+
+	root := forEditors("", *version.Schema.OpenAPIV3Schema.DeepCopy())
+	root.Schema, root.Title = apiextensionsv1.JSONSchemaURL(schema.Config().Schema), kind
+	root.Required = append(root.Required, "apiVersion", "kind", "metadata")
+	for field, value := range map[string]string{"apiVersion": ownKinds[kind].apiVersion, "kind": kind} {
+		root.Properties[field] = apiextensionsv1.JSONSchemaProps{Type: "string", Enum: []apiextensionsv1.JSON{{Raw: []byte(strconv.Quote(value))}}}
+	}
+	data, err := json.Marshal(root)
+	if err != nil {
+		return nil, err
+	}
+	return sjson.SetBytes(data, "definitions", definitions)
+}
+
+// forEditors makes a CRD's schema refuse unknown keys, as kubectl does, and says what the fields of config hold.
+func forEditors(field string, node apiextensionsv1.JSONSchemaProps) apiextensionsv1.JSONSchemaProps {
+	if ptr.Deref(node.XPreserveUnknownFields, false) {
+		ref := schema.RefPrefix + inlineDefinition
+		if field == "deploymentConfig" {
+			ref += "/properties/deploymentConfig"
+		}
+		return apiextensionsv1.JSONSchemaProps{Description: node.Description, Ref: &ref}
+	}
+	node.XValidations = nil
+	for key, property := range node.Properties {
+		node.Properties[key] = forEditors(key, property)
+	}
+	if node.Items != nil {
+		node.Items.Schema = new(forEditors(field, *node.Items.Schema))
+	}
+	if node.AdditionalProperties != nil {
+		node.AdditionalProperties.Schema = new(forEditors(field, *node.AdditionalProperties.Schema))
+	} else if len(node.Properties) > 0 {
+		node.AdditionalProperties = &apiextensionsv1.JSONSchemaPropsOrBool{}
+	}
+	return node
+}

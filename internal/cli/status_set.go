@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/api/v1alpha1"
+	"olmx.dev/olmx/internal/cluster/kube"
+)
+
+// setPrefix names a set whose name an extension has too.
+const setPrefix = "set/"
+
+// setStatus is what only a set has.
+type setStatus struct {
+	Kind    string                  `json:"kind"`
+	Profile string                  `json:"profile"`
+	Modules []v1alpha1.ModuleStatus `json:"modules"`
+}
+
+func summariseSet(set *v1alpha1.ClusterExtensionSet) extensionStatus {
+	s := extensionStatus{
+		Name: set.Name, Reason: "Pending", Message: "the controller has not answered this spec yet",
+		setStatus: &setStatus{setKind, set.Spec.Profile, append([]v1alpha1.ModuleStatus{}, set.Status.Modules...)},
+	}
+	conditions := set.Status.Conditions
+	if ready := meta.FindStatusCondition(conditions, v1.TypeReady); ready != nil && set.Status.ObservedGeneration == set.Generation {
+		s.Reason, s.Message = ready.Reason, ready.Message
+		s.Ready, s.Stalled = meta.IsStatusConditionTrue(conditions, v1.TypeReady), meta.IsStatusConditionTrue(conditions, v1.TypeStalled)
+	}
+	return s
+}
+
+// readStatus reads the extension of a name, or else the set.
+func readStatus(ctx context.Context, client *kube.Client, name string) (extensionStatus, error) {
+	name, onlySet := strings.CutPrefix(name, setPrefix)
+	missing := refuse(fmt.Errorf("there is no %s %q", setKind, name))
+	if !onlySet {
+		ext, err := getExtension(ctx, client, name)
+		if err == nil {
+			return summarise(ext), nil
+		}
+		if missing = err; !errors.As(err, &refusal{}) {
+			return extensionStatus{}, err
+		}
+	}
+	switch set, err := getSet(ctx, client, name); {
+	case set != nil:
+		return summariseSet(set), nil
+	case err != nil && (onlySet || !apierrors.IsForbidden(err)):
+		return extensionStatus{}, err
+	}
+	return extensionStatus{}, missing
+}
+
+// readSetStatuses returns none to someone who may read only extensions.
+func readSetStatuses(ctx context.Context, client *kube.Client) (statuses []extensionStatus, _ error) {
+	for set, err := range kube.List[v1alpha1.ClusterExtensionSet](ctx, client, kube.Query{Resource: v1alpha1.GroupVersion.WithResource("clusterextensionsets")}) {
+		if kube.IsAbsent(err) || apierrors.IsForbidden(err) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		statuses = append(statuses, summariseSet(set))
+	}
+	return statuses, nil
+}
+
+// printSets follows the table of extensions.
+func printSets(w io.Writer, sets []extensionStatus) error {
+	if len(sets) == 0 {
+		return nil
+	}
+	var rows [][]string
+	for _, s := range sets {
+		ready := slices.DeleteFunc(slices.Clone(s.Modules), func(m v1alpha1.ModuleStatus) bool { return !m.Ready })
+		rows = append(rows, []string{s.Name, s.Profile, fmt.Sprintf("%d/%d", len(ready), len(s.Modules)), fmt.Sprint(s.Ready), s.Reason})
+	}
+	fmt.Fprintln(w)
+	return printTable(w, []string{"SET", "PROFILE", "MODULES", "READY", "REASON"}, rows)
+}
+
+func printSet(w io.Writer, s extensionStatus, format string) error {
+	if format == "json" {
+		return printJSON(w, s)
+	}
+	fmt.Fprintf(w, "Set:       %s\nProfile:   %s\nReady:     %t\nProgress:  %s: %s\n\n", s.Name, s.Profile, s.Ready, s.Reason, indent(s.Message, strings.Repeat(" ", 11)))
+	var rows [][]string
+	for _, m := range s.Modules {
+		rows = append(rows, []string{m.Name, cmp.Or(m.Version, "-"), fmt.Sprint(m.Ready), cmp.Or(m.Message, "-")})
+	}
+	return printTable(w, []string{"MODULE", "VERSION", "READY", "MESSAGE"}, rows)
+}
