@@ -21,6 +21,7 @@ import (
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/plan/crd"
 	"olmx.dev/olmx/internal/render/config"
@@ -98,9 +99,7 @@ func decodeChecked[T any, P interface {
 	kind := ownKinds[s.doc.Text("kind")]
 	decoded, problems := decodeStrictly[T](s, kind.apiVersion)
 	object := P(decoded)
-	if len(problems) > 0 {
-		return object, problems
-	}
+	unread := problems
 	problems = check(object)
 	if reason := checkName(object.GetName()); reason != "" {
 		problems = append(problems, config.Problem{Path: "metadata.name", Message: reason})
@@ -121,7 +120,23 @@ func decodeChecked[T any, P interface {
 			problems = append(problems, refused)
 		}
 	}
-	return object, problems.Sorted()
+	problems = slices.DeleteFunc(problems, func(p config.Problem) bool {
+		return slices.ContainsFunc(unread, func(cause config.Problem) bool { return explains(cause, p.Path) })
+	})
+	return object, append(problems, unread...).Sorted()
+}
+
+// explains reports whether a field that could not be read is why the one at path looks wrong: it is that field, holds
+// it, lies in it, or is a misspelling of it.
+func explains(cause config.Problem, path string) bool {
+	unread, steps := yamlfile.Split(cause.Path), yamlfile.Split(path)
+	for i := range min(len(unread), len(steps)) {
+		if unread[i] != steps[i] {
+			_, misspelt := message.Closest(unread[i], steps[i:i+1])
+			return misspelt && i == len(unread)-1
+		}
+	}
+	return true
 }
 
 // maxObjectBytes is what etcd takes by default.

@@ -166,7 +166,7 @@ func (o *offline) refuse(r *rendering, path, text string) {
 func (o *offline) resolve(r *rendering, catalogs *catalog.Store, sources []catalog.Source) string {
 	filter := r.Spec.Source.Catalog
 	switch {
-	case r.file.broken:
+	case r.file.broken || filter == nil && r.Spec.Source.Image == nil:
 		return ""
 	case filter == nil:
 		return r.Spec.Source.Image.Ref

@@ -81,7 +81,7 @@ func (c Cluster) unmet(m Member, provided map[schema.GroupVersionKind]bool) (lin
 		if explained[pkg.Name] {
 			continue
 		}
-		if line := c.unmetPackage(pkg); line != "" {
+		if line := c.unmetPackage(pkg, m.Spec.InstallsDependencies()); line != "" {
 			lines, explained[pkg.Name] = append(lines, line), true
 		}
 	}
@@ -91,6 +91,9 @@ func (c Cluster) unmet(m Member, provided map[schema.GroupVersionKind]bool) (lin
 			continue
 		}
 		providers := c.Catalogs.Providers(api)
+		if len(providers) == 1 && m.Spec.InstallsDependencies() && !slices.ContainsFunc(c.Members, func(other Member) bool { return other.runs(providers[0]) }) {
+			continue
+		}
 		remedy := "no package of the catalogs does either; give its CRD with -f"
 		if len(providers) > 0 {
 			remedy = "add " + strings.Join(providers, " or ")
@@ -106,12 +109,21 @@ func (c Cluster) unmet(m Member, provided map[schema.GroupVersionKind]bool) (lin
 	return lines
 }
 
-func (c Cluster) unmetPackage(pkg bundle.PackageRequirement) string {
+func (m Member) runs(pkg string) bool { return m.Bundle != nil && m.Bundle.Package == pkg }
+
+// unmetPackage counts on the catalogs where olmx may install the package itself, and no member has it.
+func (c Cluster) unmetPackage(pkg bundle.PackageRequirement, installable bool) string {
 	wanted := strings.TrimSpace("the package " + pkg.Name + " " + pkg.Range)
 	line := wanted + ", which nothing here provides; add it" + elsewhere
 	inRange, rangeErr := semver.ParseRange(pkg.Range)
+	if installable {
+		line = ""
+		if _, err := c.Catalogs.Resolve(catalog.Request{Package: pkg.Name, Version: pkg.Range}); err != nil {
+			line = fmt.Sprintf("%s, which cannot be installed: %v", wanted, err)
+		}
+	}
 	for _, other := range c.Members {
-		if other.Bundle == nil || other.Bundle.Package != pkg.Name {
+		if !other.runs(pkg.Name) {
 			continue
 		}
 		if version, err := semver.ParseTolerant(other.Bundle.Version); rangeErr != nil || err == nil && inRange(version) {
