@@ -305,7 +305,8 @@ func (o OLMv1) storeObjectSet(rev Revision, objects []*unstructured.Unstructured
 	o.put(ownedBy(o.object(`{apiVersion: v1, kind: Secret, type: P/object-data,
 		metadata: {namespace: olmv1-system, name: %[1]s-data, labels: {P/revision-name: %[1]s, P/owner-name: %[2]s}}, data: %[3]s}`, name, rev.Name, data), set))
 	if !rev.Unfinished {
-		o.Kubectl(o.t, "patch", "clusterobjectset", name, "--subresource=status", "--type=merge", "-p", `{status: {conditions: [{type: Succeeded, status: "True"}]}}`)
+		o.Kubectl(o.t, "patch", "clusterobjectset", name, "--subresource=status", "--type=merge", "-p",
+			`{status: {conditions: [{type: Succeeded, status: "True", reason: Succeeded, message: rolled out, lastTransitionTime: "2026-01-01T00:00:00Z"}]}}`)
 	}
 	return set
 }

@@ -48,7 +48,7 @@ func TestEditsOutlastTheMoveAndAnUpgrade(t *testing.T) {
 	pod := f.deployment().Spec.Template.Spec
 	assert.Empty(t, pod.Tolerations)
 	assert.Empty(t, pod.Containers[0].Args)
-	assert.Equal(t, []corev1.EnvVar{{Name: "LOG_LEVEL", Value: "info"}}, pod.Containers[0].Env)
+	assert.Equal(t, []corev1.EnvVar{{Name: "LOG_LEVEL", Value: "info"}, {Name: "OPERATOR_CONDITION_NAME", Value: "edited.v1.1.0"}}, pod.Containers[0].Env)
 }
 
 func TestAnOperatorMovesBeforeThoseThatItDependsOn(t *testing.T) {
