@@ -2,11 +2,13 @@
 package main
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
@@ -26,6 +28,7 @@ func main() {
 	)
 	opts.AddFlags(pflag.CommandLine)
 	pflag.TextVar(&level, "log-level", slog.LevelInfo, "the least that is logged: debug, info or error")
+	delay := pflag.Duration("shutdown-delay", 0, "how long to go on serving after a signal to stop")
 	pflag.CommandLine.AddGoFlag(flag.Lookup("kubeconfig")) // Registered by controller-runtime.
 	pflag.Parse()
 	if pflag.NArg() > 0 {
@@ -43,7 +46,9 @@ func main() {
 
 	config, err := ctrl.GetConfig()
 	if err == nil {
-		err = controller.Run(ctrl.SetupSignalHandler(), config, opts)
+		ctx, stop := context.WithCancel(context.Background())
+		context.AfterFunc(ctrl.SetupSignalHandler(), func() { time.AfterFunc(*delay, stop) })
+		err = controller.Run(ctx, config, opts)
 	}
 	if err != nil {
 		log.Error(err, "the controller stopped")

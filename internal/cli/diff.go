@@ -67,16 +67,17 @@ The exit code is 1 if anything would change.`,
 	chosen := cmd.Flags().String("profile", "", "the profile of a set that this cluster is to run (default: the set's own)")
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		diffs, err := d.diffFiles(*files, *chosen)
-		if err != nil {
-			return err
+		diffs, refused := d.diffFiles(*files, *chosen)
+		if refused != nil && len(diffs) == 0 {
+			return refused
 		}
+		var err error
 		if *output == "json" {
 			err = printJSON(cmd.OutOrStdout(), diffs)
 		} else {
 			printDiffs(cmd.OutOrStdout(), diffs)
 		}
-		if err == nil && slices.ContainsFunc(diffs, func(d extensionDiff) bool { return len(d.Objects) > 0 || d.Removed }) {
+		if err = cmp.Or(err, refused); err == nil && slices.ContainsFunc(diffs, func(d extensionDiff) bool { return len(d.Objects) > 0 || d.Removed }) {
 			return errReported
 		}
 		return err
@@ -84,6 +85,7 @@ The exit code is 1 if anything would change.`,
 	return cmd
 }
 
+// diffFiles goes on past an extension that is refused, and returns the others' diffs beside that error.
 func (d *differ) diffFiles(names []string, profile string) (diffs []extensionDiff, _ error) {
 	in, extensions, err := readExtensions(d.cmd, names, profile)
 	if err != nil {
@@ -104,13 +106,14 @@ func (d *differ) diffFiles(names []string, profile string) (diffs []extensionDif
 			refusals = append(refusals, errors.New(ext.Name+": "+ext.explain(err).Error()))
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", ext.Name, err)
+		default:
+			diffs = append(diffs, result)
 		}
-		diffs = append(diffs, result)
-	}
-	if len(refusals) > 0 {
-		return nil, refuse(errors.Join(refusals...))
 	}
 	leaving, err := leavingExtensions(d.cmd.Context(), d.engine.Client, in.sets, extensions)
+	if err != nil {
+		return nil, err
+	}
 	for _, ext := range leaving {
 		result, err := d.diffRemoval(ext)
 		if err != nil {
@@ -118,7 +121,10 @@ func (d *differ) diffFiles(names []string, profile string) (diffs []extensionDif
 		}
 		diffs = append(diffs, result)
 	}
-	return diffs, err
+	if len(refusals) > 0 {
+		return diffs, refuse(errors.Join(refusals...))
+	}
+	return diffs, nil
 }
 
 // diffRemoval lists what goes with an extension.

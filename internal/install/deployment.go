@@ -104,15 +104,14 @@ func container(opts Options) corev1.Container {
 	return corev1.Container{
 		Name:  "controller",
 		Image: opts.Image,
-		Args:  ControllerArgs(opts),
-		Env:   environment(opts),
+		// A pod gets connections until every node's proxy has seen that it is stopping. Kubernetes 1.29 has no preStop sleep.
+		Args: append([]string{"--shutdown-delay=5s"}, ControllerArgs(opts)...),
+		Env:  environment(opts),
 		Ports: []corev1.ContainerPort{
 			port("webhook", WebhookPort), port("catalogs", CatalogPort), port("metrics", MetricsPort), port("health", HealthPort),
 		},
 		LivenessProbe:  probe("/healthz", 20),
 		ReadinessProbe: probe("/readyz", 2),
-		// A pod gets connections until every node's proxy has seen that it is stopping.
-		Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}},
 		Resources: corev1.ResourceRequirements{
 			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: MemoryRequest},
 			Limits:   corev1.ResourceList{corev1.ResourceMemory: opts.memoryLimit()},

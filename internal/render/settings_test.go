@@ -112,7 +112,7 @@ settings.web.port: in Service ops/hello, spec.ports[0].port: 70000 is not betwee
 func TestAuthorsMistakes(t *testing.T) {
 	const schema = "schema: {properties: {level: {type: string}, 'on': {type: boolean}}}\nbindings:\n  - "
 	for text, want := range map[string]string{
-		schema + "{setting: levle, target: {kind: Deployment}, env: A}":                               `settings.yaml:3: bindings[0].setting: the schema has no property "levle"; did you mean "level"?`,
+		schema + "{setting: levxl, target: {kind: Deployment}, env: A}":                               `settings.yaml:3: bindings[0].setting: the schema has no property "levxl"; did you mean "level"?`,
 		schema + "{setting: level, target: {kind: Deployment}, evn: A}":                               `did you mean "env"?`,
 		schema + "{setting: level, target: {kind: Deployment}, env: A, arg: --a}":                     "needs exactly one of",
 		schema + "{setting: level, target: {kind: Deployment}, arg: level}":                           "must be a flag",

@@ -9,12 +9,14 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/catalogs"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
 	"olmx.dev/olmx/test/sandbox"
@@ -26,6 +28,9 @@ func TestWorkedExample(t *testing.T) {
 		t.Skip("needs a control plane")
 	}
 	c, ctx := harness.New(t, sandbox.Options{}), t.Context()
+	if _, err := c.Client.RESTMapper().RESTMapping(schema.GroupKind{Group: manifest.AdmissionGroup, Kind: "ValidatingAdmissionPolicy"}, "v1"); meta.IsNoMatchError(err) {
+		t.Skip("the sample policies need Kubernetes 1.30")
+	}
 	set := harness.Object(t, "%s", fixtures.CodeBlocks(t, "docs/sets.md", "yaml")[0])
 	edit := func(spec string) {
 		require.NoError(t, c.Client.Patch(ctx, set, client.RawPatch(types.MergePatchType, []byte(`{"spec":`+spec+`}`))))
@@ -119,6 +124,9 @@ func TestWorkedExample(t *testing.T) {
 		return out
 	}
 	assert.Regexp(t, `late +1.0.0 +false +it is installed`, olmx(1, "", "status", "platform", "--wait"))
+	refused := olmx(1, c.Kubectl(t, "get", "clusterextensionset", "platform", "-o", "yaml"), "diff", "-f", "-")
+	assert.Contains(t, refused, "late: it is installed, so its namespace cannot change")
+	assert.Contains(t, refused, "hello (hello-operator.v1.0.0): no changes")
 	edit(`{"modules": {"late": {"namespace": "late"}, "hello": {"deletionPolicy": "Delete"}}}`)
 	says(v1.ReasonSucceeded, "")
 	assert.Regexp(t, `platform +large +3/3 +true`, olmx(0, "", "status"))

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"testing"
 
-	"olmx.dev/olmx/api/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/test/fixtures"
 )
 
