@@ -136,10 +136,23 @@ func (t *Takeover) backupItems(ctx context.Context, p *Plan) (items []manifest.O
 		var err error
 		if obj.Finalizers = nil; obj.Kind == objectSetKind.Kind {
 			obj, err = adopting(obj)
+		} else if obj.Kind == extensionKind.Kind {
+			obj, err = withoutOwnFields(obj)
 		}
 		items[i], errs = obj, append(errs, err)
 	}
 	return items, errors.Join(errs...)
+}
+
+// withoutOwnFields removes the fields that OLMv1's schema would refuse. After install --force, olmx's defaults are there.
+func withoutOwnFields(ext manifest.Object) (manifest.Object, error) {
+	spec := map[string]json.RawMessage{}
+	for _, field := range []string{"namespace", "serviceAccount", "source", "install", "config", "progressDeadlineMinutes"} {
+		if value := ext.Get("spec." + field); value.Exists() {
+			spec[field] = json.RawMessage(value.Raw)
+		}
+	}
+	return ext.With("spec", spec)
 }
 
 // adopting lets a ClusterObjectSet take objects that exist, as OLMv1 does for one that it makes of a Helm release.
