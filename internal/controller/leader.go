@@ -1,15 +1,13 @@
 package controller
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
-	"fmt"
-	"io"
-	"os"
-	"path/filepath"
-	"syscall"
+	"net/http"
+	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
@@ -22,49 +20,96 @@ import (
 const (
 	leaseName     = pipeline.LeaseName
 	leaseDuration = 10 * time.Second
-	renewDeadline = 8 * time.Second
 	retryPeriod   = time.Second
+	// writeDeadline is how long after a renewal the leader may write. The rest of the lease is for requests under way.
+	writeDeadline = 8 * time.Second
+	// outagePatience is how long a leader that cannot renew its lease waits, without writing, before it exits.
+	outagePatience = 30 * time.Minute
+	// headStart lets the leader renew its lease after an outage, before another replica takes it.
+	headStart = 5 * time.Second
 )
 
-func newLease(config *rest.Config, opts Options, identity string) (resourcelock.Interface, error) {
-	// One hung request must not use up the whole deadline.
+var (
+	errDeposed  = errors.New("another replica has taken the lease")
+	errUnleased = errors.New("the lease has run out, and nothing is written until it is renewed")
+)
+
+// lease is a lock that also knows whether its holder may write. client-go's election alone cannot say so: it ends a
+// leader at each short outage of the API server, and notices only seconds later that one was paused past its lease.
+type lease struct {
+	resourcelock.Interface
+	deposed context.CancelCauseFunc
+
+	// renewed is when the last successful renewal began, and nil unless this replica has led.
+	renewed atomic.Pointer[time.Time]
+	// heldByOther and lastFailure are about the reads of the Lease.
+	heldByOther bool
+	lastFailure time.Time
+}
+
+func newLease(config *rest.Config, opts Options, identity string, deposed context.CancelCauseFunc) (*lease, error) {
+	// One hung request must not use up the whole lease.
 	config = rest.CopyConfig(config)
-	config.Timeout = renewDeadline / 2
+	config.Timeout = writeDeadline / 2
 	leases, err := coordinationv1.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	return &resourcelock.LeaseLock{
+	return &lease{deposed: deposed, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: opts.Namespace, Name: leaseName},
 		Client:     leases,
 		Labels:     map[string]string{pipeline.CertProviderLabel: opts.CertProvider}, // For "olmx diff".
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
-	}, nil
+	}}, err
 }
 
-// claimIdentity returns the name under which this process stands for election.
-//
-// The name is kept in the cache directory, which outlives a container, so a leader that crashed takes its own lease
-// back at once. The file is locked until release, since two live processes of one name would both lead.
-func claimIdentity(cacheDir string) (identity string, release func(), err error) {
-	host, err := os.Hostname()
+// Get implements resourcelock.Interface.
+func (l *lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
 	if err != nil {
-		return "", nil, err
+		l.lastFailure = time.Now()
+		return record, raw, err
 	}
-	file, err := os.OpenFile(filepath.Join(cacheDir, "identity"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return "", nil, fmt.Errorf("--cache-dir: %w", err)
+	l.heldByOther = record.HolderIdentity != l.Identity() && record.HolderIdentity != ""
+	// Even a lease that is free again may have had another holder, whose writes this process knows nothing of.
+	if l.renewed.Load() != nil && record.HolderIdentity != l.Identity() {
+		l.renewed.Store(&time.Time{})
+		l.deposed(errDeposed)
+		return nil, nil, errDeposed
 	}
-	release = func() { file.Close() }
-	suffix := rand.Text()
-	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
-		kept, err := io.ReadAll(file)
-		if len(kept) > 0 {
-			suffix = string(kept)
-		} else if _, writeErr := file.WriteString(suffix); errors.Join(err, writeErr) != nil {
-			release()
-			return "", nil, fmt.Errorf("--cache-dir: %w", errors.Join(err, writeErr))
+	return record, raw, nil
+}
+
+// Create implements resourcelock.Interface.
+func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.write(ctx, record, l.Interface.Create)
+}
+
+// Update implements resourcelock.Interface.
+func (l *lease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if l.heldByOther && time.Since(l.lastFailure) < headStart {
+		return errors.New("the API server has just come back, and the leader may too")
+	}
+	return l.write(ctx, record, l.Interface.Update)
+}
+
+func (l *lease) write(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+	began := time.Now()
+	if record.HolderIdentity == "" {
+		return write(ctx, record) // Given up.
+	}
+	record.LeaseDurationSeconds = int(leaseDuration.Seconds()) // The other replicas go by this.
+	err := write(ctx, record)
+	if err == nil {
+		l.renewed.Store(&began)
+		l.heldByOther = false
+	}
+	return err
+}
+
+// fence refuses the writes of a leader whose lease may have run out.
+func (l *lease) fence(next http.RoundTripper) http.RoundTripper {
+	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
+		if renewed := l.renewed.Load(); request.Method != http.MethodGet && renewed != nil && time.Since(*renewed) > writeDeadline {
+			return nil, errUnleased
 		}
-	}
-	return host + "_" + suffix, release, nil
+		return next.RoundTrip(request)
+	})
 }

@@ -68,7 +68,14 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		return err
 	}
 	defer release()
-	mgr, err := newManager(config, opts, tlsConfig, identity)
+	ctx, deposed := context.WithCancelCause(ctx)
+	defer deposed(nil)
+	lease, err := newLease(config, opts, identity, deposed)
+	if err != nil {
+		return err
+	}
+	config.Wrap(lease.fence)
+	mgr, err := newManager(config, opts, tlsConfig, lease)
 	if err != nil {
 		return err
 	}
@@ -98,7 +105,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		mgr.AddReadyzCheck("admission", certificate.Ready),
 		serve("webhook", opts.WebhookAddress, tlsConfig, secure),
 		serve("catalog", opts.CatalogAddress, nil, catalogReconciler.Handler()),
-		extension.Setup(mgr, extension.Options{Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: certProvider}),
+		extension.Setup(mgr, extension.Options{Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: certProvider, InCluster: inCluster()}),
 		set.Setup(mgr),
 	)
 	if err != nil {
@@ -109,26 +116,27 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	if err := secrets.watch(ctx, catalogReconciler.RetryNow); err != nil {
 		return err
 	}
-	return mgr.Start(ctx)
+	if err := mgr.Start(ctx); err != nil || !errors.Is(context.Cause(ctx), errDeposed) {
+		return err
+	}
+	return errDeposed
 }
+
+func inCluster() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
 
 // peers are reached through the API server's proxy, which needs no DNS, and goes to the Service's own pods alone.
 func peers(mgr ctrl.Manager, namespace string) *catalogs.Peers {
-	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
+	if !inCluster() {
 		return nil
 	}
 	url := fmt.Sprintf("%s/api/v1/namespaces/%s/services/%s:catalogs/proxy", mgr.GetConfig().Host, namespace, install.ServiceName)
 	return &catalogs.Peers{Client: mgr.GetHTTPClient(), URL: url}
 }
 
-func newManager(config *rest.Config, opts Options, tlsConfig *tls.Config, identity string) (ctrl.Manager, error) {
+func newManager(config *rest.Config, opts Options, tlsConfig *tls.Config, lease *lease) (ctrl.Manager, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme, v1.AddToScheme, v1alpha1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
-		return nil, err
-	}
-	lease, err := newLease(config, opts, identity)
-	if err != nil {
 		return nil, err
 	}
 	mgr, err := ctrl.NewManager(config, ctrl.Options{
@@ -142,8 +150,8 @@ func newManager(config *rest.Config, opts Options, tlsConfig *tls.Config, identi
 		LeaderElectionID:                    leaseName,
 		LeaderElectionResourceLockInterface: lease,
 		LeaderElectionReleaseOnCancel:       true,
-		LeaseDuration:                       new(leaseDuration),
-		RenewDeadline:                       new(renewDeadline),
+		LeaseDuration:                       new(2 * outagePatience),
+		RenewDeadline:                       new(outagePatience),
 		RetryPeriod:                         new(retryPeriod),
 	})
 	if err != nil {

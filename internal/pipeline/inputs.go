@@ -52,26 +52,38 @@ func (p *Pipeline) IsCurrent(ext *v1.ClusterExtension, history release.History, 
 
 // History reads the ledger, and falls back on the status and the cluster where that is lost.
 func (p *Pipeline) History(ctx context.Context, ext *v1.ClusterExtension) (history release.History, _ error) {
-	head, err := p.Ledger.Head(ctx, ext.Name)
-	if err != nil {
+	head, headErr := p.Ledger.Head(ctx, ext.Name)
+	newest, newestErr := p.Ledger.Newest(ctx, ext.Name)
+	stored, storedErr := p.Ledger.StoredBundles(ctx, ext.Name)
+	if err := cmp.Or(headErr, newestErr, storedErr); err != nil {
 		return history, err
 	}
-	history = plan.NewHistory(ext, head)
-	history.Stored, err = p.Ledger.StoredBundles(ctx, ext.Name)
+	history = plan.NewHistory(ext, head, newest)
+	history.Stored = stored
 	switch {
-	case err != nil:
-	case history.Inventory == nil && history.Installed != nil:
-		history.Inventory, err = p.Observer.Applied(ctx, ext.Name)
-	case plan.PinsAnotherVersion(ext, history):
-		var revisions []*release.Revision
-		revisions, err = p.Ledger.Revisions(ctx, ext.Name)
-		for _, rev := range revisions {
-			if rev.WasHealthy() {
-				history.Healthy = append(history.Healthy, rev.Bundle)
-			}
+	case history.Head == nil:
+		return p.recover(ctx, ext, history)
+	case !plan.PinsAnotherVersion(ext, history):
+		return history, nil
+	}
+	revisions, err := p.Ledger.Revisions(ctx, ext.Name)
+	for _, rev := range revisions {
+		if rev.WasHealthy() {
+			history.Healthy = append(history.Healthy, rev.Bundle)
 		}
 	}
 	return history, err
+}
+
+// recover asks the cluster what runs.
+func (p *Pipeline) recover(ctx context.Context, ext *v1.ClusterExtension, history release.History) (_ release.History, err error) {
+	if history.Inventory == nil && (history.Installed != nil || history.Damage != "") {
+		if history.Inventory, err = p.Observer.Applied(ctx, ext.Name); err != nil {
+			return history, err
+		}
+	}
+	anchors, err := p.Observer.Anchors(ctx, ext.Spec.Namespace)
+	return plan.WithMarkers(ext, history, anchors), err
 }
 
 // Pulled is a bundle, and the image that it came from.
@@ -85,7 +97,9 @@ func (p *Pipeline) fetch(ctx context.Context, ext *v1.ClusterExtension, source r
 	fetched, err := p.stored(ctx, ext.Name, source.Digest)
 	if err == nil && fetched == nil {
 		var pulled Pulled
-		pulled, err = p.Pull(ctx, ext, cmp.Or(source.Pinned, source.Image))
+		if pulled, err = p.Pull(ctx, ext, cmp.Or(source.Pinned, source.Image)); err == nil && source.Name != "" && source.Digest == "" {
+			err = plan.CheckPulled(source, pulled.Bundle)
+		}
 		fetched, source.Pinned, source.Digest = pulled.Bundle, pulled.Ref, pulled.Digest
 	}
 	if err == nil && source.Name == "" { // No catalog has named it.

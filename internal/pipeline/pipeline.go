@@ -34,6 +34,8 @@ type Options struct {
 	Pull   func(ctx context.Context, ext *v1.ClusterExtension, ref string) (Pulled, error)
 	Reader observe.Reader
 	Clock  clock.PassiveClock
+	// InCluster says that this process can reach the cluster's Services.
+	InCluster bool
 }
 
 // Pipeline takes extensions to their specs. Calls for different extensions may run at once.
@@ -55,7 +57,7 @@ func New(opts Options) *Pipeline {
 		Options: opts, Ledger: store,
 		Observer: &observe.Observer{Client: opts.Client, Reader: opts.Reader, Ledger: store},
 		Verifier: &verify.Verifier{Client: opts.Client, Namespace: opts.Namespace},
-		applier:  &apply.Applier{Client: opts.Client, Reader: opts.Reader, Ledger: store},
+		applier:  &apply.Applier{Client: opts.Client, Reader: opts.Reader, Ledger: store, InCluster: opts.InCluster},
 	}
 }
 
@@ -81,8 +83,8 @@ func (p *Pipeline) Decide(ctx context.Context, ext *v1.ClusterExtension) (d Deci
 	if d.Refusal = d.Choice.Unresolved; d.Refusal == nil {
 		d.Plan, d.Refusal = p.planCandidate(ctx, ext, d.History, d.Choice.Wanted)
 	}
-	if d.Choice.TriesFallback(d.Refusal) {
-		d.Plan, err = p.planCandidate(ctx, ext, d.History, *d.Choice.Fallback)
+	if fallback := d.Choice.FallbackAfter(d.Refusal); fallback != nil {
+		d.Plan, err = p.planCandidate(ctx, ext, d.History, *fallback)
 		d.Warning, d.Refusal = d.Choice.Report(d.Refusal, err)
 	}
 	if d.Current = d.Plan != nil; d.Current || d.History.Head == nil {
@@ -124,20 +126,29 @@ func (p *Pipeline) Plan(ctx context.Context, desired *plan.Desired) (*plan.Plan,
 	if err != nil {
 		return nil, err
 	}
-	steps, err := plan.Make(desired, seen, now)
-	if err != nil || !desired.IsNew() {
-		return steps, err
+	for {
+		steps, err := plan.Make(desired, seen, now)
+		if err != nil || !desired.IsNew() {
+			return steps, err
+		}
+		verdict, err := p.Verifier.Run(ctx, steps)
+		if revised, ok := desired.Revise(verdict.Findings); ok {
+			desired = revised
+			continue
+		}
+		if err == nil && len(verdict.Unknown) > 0 {
+			err = plan.Blocked("%w", verdict.Unknown[0])
+		}
+		if err != nil {
+			return nil, err
+		}
+		steps.Revision.Warnings = slices.Concat(steps.Revision.Warnings, verdict.Warnings)
+		return steps, nil
 	}
-	verdict, err := p.Verifier.Run(ctx, steps)
-	if revised, ok := desired.KeepNewerCRDs(verdict.Unfit); ok {
-		steps, err = plan.Make(revised, seen, now)
-	}
-	if err != nil {
-		return nil, err
-	}
-	steps.Revision.Warnings = slices.Concat(steps.Revision.Warnings, verdict.Warnings)
-	return steps, nil
 }
+
+// Forget drops what is held for an extension that has gone.
+func (p *Pipeline) Forget(extension string) { p.applier.Forget(extension) }
 
 // Apply makes the writes of a plan.
 func (p *Pipeline) Apply(ctx context.Context, steps *plan.Plan) (apply.Result, error) {
@@ -154,8 +165,9 @@ func (p *Pipeline) PlanRemoval(ctx context.Context, ext *v1.ClusterExtension) (*
 	if err != nil {
 		return nil, err
 	}
-	if history.Head == nil && ext.Status.Install == nil {
-		history.Inventory = nil // Nothing is written before its revision is.
+	orphanDependents, err := p.Ledger.OrphansDependents(ctx, ext)
+	if err != nil {
+		return nil, err
 	}
-	return p.Plan(ctx, plan.Removal(ext, history, pkg))
+	return p.Plan(ctx, plan.Removal(ext, history, pkg, orphanDependents))
 }

@@ -1,10 +1,12 @@
 package plan
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +15,7 @@ import (
 
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/certs"
+	"olmx.dev/olmx/internal/plan/live"
 	"olmx.dev/olmx/internal/plan/release"
 )
 
@@ -30,7 +33,7 @@ func (p *planner) addCertificates() (err error) {
 	for i, cert := range rev.Certificates {
 		hosts = append(hosts, certs.Host(cert.Service, rev.Namespace))
 		if _, issued := p.Authority.Serving[hosts[i]]; !issued {
-			p.inherit(cert)
+			p.inherit(cert, hosts[i])
 		}
 	}
 	if p.RenewAt, err = p.Authority.Renew(rev.Extension, hosts, p.now); err != nil {
@@ -91,27 +94,82 @@ func clientConfigs(obj manifest.Object, namespace, service string) []string {
 	})
 }
 
+const secretVolumes = "spec.template.spec.volumes.#.secret.secretName"
+
 func mounts(workload manifest.Object, secret string) bool {
-	return slices.ContainsFunc(workload.Get("spec.template.spec.volumes.#.secret.secretName").Array(),
+	return slices.ContainsFunc(workload.Get(secretVolumes).Array(),
 		func(name gjson.Result) bool { return name.Str == secret })
 }
 
 // inherit takes over a certificate that the pods serve already. The Secret is in a tenant's reach, so it counts only if
-// the CA of a cluster-scoped object has signed it.
-func (p *planner) inherit(cert release.Certificate) {
-	var secret corev1.Secret
-	if current := p.seen.Get(cert.Ref(p.Revision.Namespace)); current == nil || current.Into(&secret) != nil {
-		return
-	}
-	var trusted []byte
+// the CA of a cluster-scoped object has signed it. Where it does not, the pods get a new one, and must roll.
+func (p *planner) inherit(cert release.Certificate, host string) {
+	var (
+		trusted  []byte
+		running  bool
+		renewals int
+	)
 	for _, current := range p.seen.All() {
-		caller, _ := manifest.Parse(current.JSON) // What was read without its body calls nothing.
-		caller.Ref = current.Ref
-		for _, path := range clientConfigs(caller, p.Revision.Namespace, cert.Service) {
-			bundle, _ := base64.StdEncoding.DecodeString(caller.Get(path + ".caBundle").Str) // The server has checked it.
+		obj, _ := manifest.Parse(current.JSON) // What was read without its body calls and mounts nothing.
+		obj.Ref = current.Ref
+		for _, path := range clientConfigs(obj, p.Revision.Namespace, cert.Service) {
+			bundle, _ := base64.StdEncoding.DecodeString(obj.Get(path + ".caBundle").Str) // The server has checked it.
 			trusted = append(append(trusted, bundle...), '\n')
 		}
+		if obj.IsWorkload() && mounts(obj, cert.Secret) {
+			running, renewals = true, max(renewals, renewalsOf(current))
+		}
 	}
-	serving := certs.KeyPair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}
-	p.Authority.Inherit(certs.Host(cert.Service, p.Revision.Namespace), serving, trusted, p.now)
+	var secret corev1.Secret
+	if current := p.seen.Get(cert.Ref(p.Revision.Namespace)); current != nil {
+		_ = current.Into(&secret) // Without its body there is nothing to inherit.
+	}
+	serving := certs.Serving{KeyPair: certs.KeyPair{Cert: secret.Data[corev1.TLSCertKey], Key: secret.Data[corev1.TLSPrivateKeyKey]}, Renewals: renewals}
+	if !p.Authority.Inherit(host, serving, trusted, p.now) && running {
+		p.Authority.Replace(host, renewals, trusted)
+		p.Events = append(p.Events, Event{"CertificateReplaced", "the serving certificate of " + host + " and its CA were lost; the pods roll to a new one"})
+	}
+}
+
+func renewalsOf(workload *live.Object) int {
+	return int(workload.Get(podAnnotations).Map()[renewalsAnnotation].Int())
+}
+
+// certificateAnnotation, on a workload, is a hash of the certificate that cert-manager had issued when its pods started.
+const certificateAnnotation = "olmx.dev/certificate"
+
+// followCertManager rolls the pods when cert-manager has renewed their certificate. The first that is seen rolls nothing.
+func (p *planner) followCertManager() (err error) {
+	for _, certificate := range p.Revision.Objects {
+		name := certificate.Get("spec.secretName").Str
+		if certificate.GroupKind().String() != "Certificate.cert-manager.io" || !strings.HasSuffix(name, servingSecretSuffix) {
+			continue
+		}
+		secret := release.Certificate{Secret: name}.Ref(certificate.Namespace)
+		p.Referenced = append(p.Referenced, secret)
+		for i, obj := range p.objects {
+			if current := p.seen.Get(obj.Ref); current != nil && obj.IsWorkload() && mounts(obj, name) && err == nil {
+				p.objects[i], err = withIssued(obj, current, p.seen.Get(secret))
+			}
+		}
+	}
+	return err
+}
+
+func withIssued(obj manifest.Object, current, secret *live.Object) (manifest.Object, error) {
+	started, renewals := current.Get("metadata.annotations").Map()[certificateAnnotation].Str, renewalsOf(current)
+	issued := started
+	if secret != nil && secret.Get(`data.tls\.crt`).Str != "" {
+		issued = fmt.Sprintf("%.16x", sha256.Sum256([]byte(secret.Get(`data.tls\.crt`).Str)))
+	}
+	if issued != "" {
+		obj = obj.WithAnnotations(map[string]string{certificateAnnotation: issued})
+	}
+	if started != "" && issued != started {
+		renewals++
+	}
+	if renewals == 0 {
+		return obj, nil
+	}
+	return withPodAnnotations(obj, map[string]string{renewalsAnnotation: strconv.Itoa(renewals)})
 }

@@ -31,30 +31,12 @@ type Choice struct {
 	Unresolved error
 	// Fallback is a bundle of the ledger that the spec allows too, for when the wanted one cannot be had or used.
 	Fallback *Candidate
+	// running is the head's bundle, whether or not the spec allows it.
+	running *Candidate
 
 	UpgradeAvailable string
 	// Deprecations is nil when no catalog has the package.
 	Deprecations *catalog.Deprecations
-}
-
-// NewHistory returns what the ledger's newest revision, which may be nil, and the status say of an extension.
-func NewHistory(ext *v1.ClusterExtension, head *release.Revision) (history release.History) {
-	switch filter := ext.Spec.Source.Catalog; {
-	case head == nil:
-	case head.UID == ext.UID:
-		history.Head = head
-	case head.Namespace == ext.Spec.Namespace && (filter == nil || filter.PackageName == head.Bundle.Package):
-		// It is from an extension of the same name, before a restore or a new install of olmx.
-	default:
-		head = nil
-	}
-	history.Inventory = head.Inventory()
-	if installed := head.Installed(); installed != nil {
-		history.Installed = &installed.Bundle
-	} else if status := ext.Status.Install; status != nil {
-		history.Installed = &release.Bundle{Name: status.Bundle.Name, Version: status.Bundle.Version, Release: status.Bundle.Release}
-	}
-	return history
 }
 
 // Choose decides which bundle should run. The ledger comes first where it can, since that needs no catalog or registry.
@@ -66,6 +48,9 @@ func Choose(ext *v1.ClusterExtension, history release.History, catalogs *catalog
 		choice.Unresolved = choice.resolve(ext, history, catalogs)
 	}
 	choice.Fallback = fallback(ext, history, choice.Unresolved)
+	if history.Head != nil {
+		choice.running = &Candidate{Bundle: history.Head.Bundle}
+	}
 	return choice
 }
 
@@ -151,7 +136,9 @@ func PinsAnotherVersion(ext *v1.ClusterExtension, history release.History) bool 
 
 func fallback(ext *v1.ClusterExtension, history release.History, unresolved error) *Candidate {
 	head := history.Head
-	if head == nil {
+	if installed := history.Installed; head == nil && installed != nil && installed.Digest != "" && allows(ext, *installed) {
+		return &Candidate{Bundle: *installed}
+	} else if head == nil {
 		return nil
 	}
 	// Only a catalog knows what a channel holds, so while there is one, a change of channels is for it to judge.
@@ -161,7 +148,7 @@ func fallback(ext *v1.ClusterExtension, history release.History, unresolved erro
 		return nil
 	case allows(ext, head.Bundle):
 		return &Candidate{Bundle: head.Bundle}
-	case installed != nil && allows(ext, installed.Bundle):
+	case installed != nil && installed.Bundle.Digest != "" && allows(ext, installed.Bundle):
 		return &Candidate{Bundle: installed.Bundle}
 	default:
 		return nil
@@ -186,10 +173,17 @@ func (c Choice) Expected() Candidate {
 	return c.Wanted
 }
 
-// TriesFallback reports whether the fallback is worth a try after the wanted bundle's failure. A catalog that is gone,
-// a registry that is down or an upgrade that is blocked must not hold a config change back.
-func (c Choice) TriesFallback(failure error) bool {
-	return failure != nil && c.Fallback != nil && c.Fallback.Digest != c.Wanted.Digest && !errors.Is(failure, ErrPulling)
+// FallbackAfter returns the bundle that is worth a try after the wanted one's failure, or nil. A catalog that is gone, a
+// registry that is down or an upgrade that is blocked must not hold a config change back.
+func (c Choice) FallbackAfter(failure error) *Candidate {
+	fallback := c.Fallback
+	if fallback == nil && errors.Is(failure, ErrUnreadable) {
+		fallback = c.running // The upgrade needs its conversion webhook, and the new config may be what mends that.
+	}
+	if failure == nil || fallback == nil || fallback.Digest == c.Wanted.Digest || errors.Is(failure, ErrPulling) {
+		return nil
+	}
+	return fallback
 }
 
 // Report returns what the admin should see after the wanted bundle has failed and the fallback was tried.
@@ -208,4 +202,12 @@ func (c Choice) Report(failure, fallbackFailure error) (warning string, refusal 
 	default:
 		return "", failure
 	}
+}
+
+// CheckPulled refuses an image that holds another bundle than the catalog said: its edges would mean nothing.
+func CheckPulled(cataloged release.Bundle, pulled *bundle.Bundle) error {
+	if cataloged.Package == pulled.Package && compareVersions(cataloged.Version, pulled.Version) == 0 {
+		return nil
+	}
+	return Blocked("the catalog says that %s holds %s %s, but it holds %s %s", cataloged.Image, cataloged.Package, cataloged.Version, pulled.Package, pulled.Version)
 }

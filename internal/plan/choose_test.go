@@ -73,7 +73,7 @@ func TestChoose(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			ext := harness.Manifest("tea", tc.spec)
-			choice := plan.Choose(ext, plan.NewHistory(ext, tc.head), tc.catalogs)
+			choice := plan.Choose(ext, plan.NewHistory(ext, tc.head, 0), tc.catalogs)
 			assert.Equal(t, tc.wanted, choice.Wanted.Version)
 			assert.Equal(t, tc.pulled, choice.Wanted.Digest == "")
 			assert.Equal(t, tc.fallback, ptr.Deref(choice.Fallback, plan.Candidate{}).Version)

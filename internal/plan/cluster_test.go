@@ -46,12 +46,15 @@ type cluster struct {
 	// unserved lists API groups that the cluster lacks, and wholeReads what the last plan read with its body.
 	unserved   []string
 	wholeReads []manifest.Ref
+	// serving lists the Services that have a pod, and claimed says that other extensions' ledgers list what has their labels.
+	serving           map[string]bool
+	claimed, migrated bool
 }
 
 func newCluster(t *testing.T) *cluster {
 	c := &cluster{
 		t: t, ext: harness.Manifest("tea", harness.Image("example.com/tea:1")), authority: &certs.Authority{},
-		objects: map[manifest.ID]string{}, resources: map[string]plan.Resources{},
+		objects: map[manifest.ID]string{}, resources: map[string]plan.Resources{}, serving: map[string]bool{},
 	}
 	c.put(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: ` + v1.ClusterExtensionCRD + `}}`)
 	return c
@@ -117,7 +120,7 @@ func (c *cluster) desire(o *harness.Operator) *plan.Desired {
 func (c *cluster) make(desired *plan.Desired) (*plan.Plan, error) {
 	seen := &plan.Snapshot{
 		APIs: map[schema.GroupVersionKind]bool{}, Objects: map[manifest.ID]*live.Object{}, Resources: map[string]plan.Resources{},
-		HashKey: []byte("key"), Authority: c.authority, ServerVersion: "v1.34.0",
+		HashKey: []byte("key"), Authority: c.authority, ServerVersion: "v1.34.0", Claimed: map[manifest.ID]bool{},
 	}
 	c.wholeReads = nil
 	c.read(seen, plan.Needs(desired))
@@ -128,7 +131,7 @@ func (c *cluster) make(desired *plan.Desired) (*plan.Plan, error) {
 }
 
 func (c *cluster) read(seen *plan.Snapshot, reads plan.Reads) {
-	for i, ref := range slices.Concat(reads.Metadata, reads.Objects) {
+	for i, ref := range slices.Concat(reads.Metadata, reads.Objects, reads.Stale) {
 		if slices.Contains(c.unserved, ref.GroupKind().Group) {
 			continue
 		}
@@ -144,6 +147,12 @@ func (c *cluster) read(seen *plan.Snapshot, reads plan.Reads) {
 	}
 	for _, ref := range reads.Resources {
 		seen.Resources[ref.Name] = c.resources[ref.Name]
+	}
+	for _, obj := range reads.Disputed {
+		seen.Claimed[obj.ID()] = c.claimed
+	}
+	if seen.Migrated = reads.Migration && c.migrated; reads.Endpoints {
+		seen.Serving = c.serving
 	}
 }
 
@@ -187,7 +196,7 @@ func (c *cluster) apply(obj manifest.Object, ready bool) {
 	set("metadata.managedFields", `[{"manager": "olmx", "operation": "Apply", "fieldsV1": `+fieldsOf(gjson.Parse(data))+`}]`)
 	switch {
 	case obj.Is(manifest.Deployment) && ready:
-		set("status", `{"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}`)
+		set("status", `{"replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1}`)
 	case obj.Is(manifest.CRD):
 		stored := sets.New(obj.Get("spec.versions.#(storage==true).name").Str)
 		for _, version := range gjson.Get(c.objects[obj.ID()], "status.storedVersions").Array() {
@@ -207,7 +216,7 @@ func (c *cluster) resume() *plan.Desired { return plan.Resume(c.ext, c.history) 
 
 func (c *cluster) remove(policy v1.DeletionPolicy) *plan.Desired {
 	c.ext.Spec.DeletionPolicy = policy
-	return plan.Removal(c.ext, c.history, "tea")
+	return plan.Removal(c.ext, c.history, "tea", false)
 }
 
 var generated = regexp.MustCompile(`-[0-9a-f]{10}$|\.tea\.example\.com$`)
@@ -217,12 +226,15 @@ func short(ref manifest.Ref) string {
 	return kind + " " + generated.ReplaceAllString(ref.Name, "")
 }
 
-// writes lists a plan's steps in their order, but for the waits that every plan has.
+// writes lists a plan's steps in their order, but for the waits and the marker that every plan has.
 func writes(steps *plan.Plan) (lines []string) {
 	for _, phase := range steps.Phases {
+		if phase.Name == "marker" {
+			continue
+		}
 		for _, step := range slices.Concat(phase.Tasks...) {
 			switch step := step.(type) {
-			case plan.AwaitPods, plan.AwaitServed, plan.AwaitGone, plan.RequireEmpty:
+			case plan.AwaitPods, plan.AwaitServed, plan.AwaitGone, plan.AwaitConnections, plan.RequireEmpty:
 			case plan.Apply:
 				lines = append(lines, "apply "+short(step.Object.Ref))
 			case plan.TakeOver:
@@ -235,6 +247,8 @@ func writes(steps *plan.Plan) (lines []string) {
 				lines = append(lines, "rewrite in "+step.Version)
 			case plan.Wait:
 				lines = append(lines, "wait for "+short(step.Ref))
+			case plan.Exempt:
+				lines = append(lines, strings.TrimSpace("exempt "+step.Expression))
 			case plan.Fail:
 				lines = append(lines, "fail")
 			default:

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -11,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/live"
@@ -43,7 +45,12 @@ func (p *planner) addContentHashes() error {
 		}
 		hashes := map[string]string{}
 		for ref, used := range uses {
-			hashes[hashAnnotation(ref)] = contentHash(p.seen.HashKey, ref, p.content(ref), used)
+			key, data := hashAnnotation(ref), p.content(ref)
+			hashes[key] = contentHash(p.seen.HashKey, ref, data, used)
+			// New pods could not start, so the old ones stay until it is back.
+			if current := p.seen.Get(obj.Ref); current != nil && used.lacksRequired(data) {
+				hashes[key] = cmp.Or(current.Get(podAnnotations).Map()[key].Str, hashes[key])
+			}
 			p.Referenced = append(p.Referenced, ref)
 		}
 		if p.objects[i], err = withPodAnnotations(obj, hashes); err != nil {
@@ -107,6 +114,16 @@ func hashAnnotation(ref manifest.Ref) string {
 type keysUsed struct {
 	all  bool
 	keys []string
+	// required says that no container starts without the object, or without requiredKeys.
+	required     bool
+	requiredKeys []string
+}
+
+func (u keysUsed) lacksRequired(data map[string]string) bool {
+	return u.required && data == nil || slices.ContainsFunc(u.requiredKeys, func(key string) bool {
+		_, present := data[key]
+		return !present
+	})
 }
 
 type uses struct {
@@ -130,17 +147,17 @@ func (u uses) addContainer(container corev1.Container) {
 		switch from := env.ValueFrom; {
 		case from == nil:
 		case from.SecretKeyRef != nil:
-			u.add(manifest.Secret, from.SecretKeyRef.Name, corev1.KeyToPath{Key: from.SecretKeyRef.Key})
+			u.add(manifest.Secret, from.SecretKeyRef.Name, from.SecretKeyRef.Optional, corev1.KeyToPath{Key: from.SecretKeyRef.Key})
 		case from.ConfigMapKeyRef != nil:
-			u.add(manifest.ConfigMap, from.ConfigMapKeyRef.Name, corev1.KeyToPath{Key: from.ConfigMapKeyRef.Key})
+			u.add(manifest.ConfigMap, from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional, corev1.KeyToPath{Key: from.ConfigMapKeyRef.Key})
 		}
 	}
 	for _, from := range container.EnvFrom {
 		if from.SecretRef != nil {
-			u.add(manifest.Secret, from.SecretRef.Name)
+			u.add(manifest.Secret, from.SecretRef.Name, from.SecretRef.Optional)
 		}
 		if from.ConfigMapRef != nil {
-			u.add(manifest.ConfigMap, from.ConfigMapRef.Name)
+			u.add(manifest.ConfigMap, from.ConfigMapRef.Name, from.ConfigMapRef.Optional)
 		}
 	}
 }
@@ -148,28 +165,31 @@ func (u uses) addContainer(container corev1.Container) {
 func (u uses) addVolume(volume corev1.Volume) {
 	switch {
 	case volume.Secret != nil:
-		u.add(manifest.Secret, volume.Secret.SecretName, volume.Secret.Items...)
+		u.add(manifest.Secret, volume.Secret.SecretName, volume.Secret.Optional, volume.Secret.Items...)
 	case volume.ConfigMap != nil:
-		u.add(manifest.ConfigMap, volume.ConfigMap.Name, volume.ConfigMap.Items...)
+		u.add(manifest.ConfigMap, volume.ConfigMap.Name, volume.ConfigMap.Optional, volume.ConfigMap.Items...)
 	case volume.Projected != nil:
 		for _, source := range volume.Projected.Sources {
 			if source.Secret != nil {
-				u.add(manifest.Secret, source.Secret.Name, source.Secret.Items...)
+				u.add(manifest.Secret, source.Secret.Name, source.Secret.Optional, source.Secret.Items...)
 			}
 			if source.ConfigMap != nil {
-				u.add(manifest.ConfigMap, source.ConfigMap.Name, source.ConfigMap.Items...)
+				u.add(manifest.ConfigMap, source.ConfigMap.Name, source.ConfigMap.Optional, source.ConfigMap.Items...)
 			}
 		}
 	}
 }
 
 // add notes a use of some keys, or of all when there are none.
-func (u uses) add(kind schema.GroupKind, name string, items ...corev1.KeyToPath) {
+func (u uses) add(kind schema.GroupKind, name string, optional *bool, items ...corev1.KeyToPath) {
 	ref := manifest.Ref{APIVersion: "v1", Kind: kind.Kind, Namespace: u.namespace, Name: name}
 	used := u.found[ref]
-	used.all = used.all || len(items) == 0
+	required := !ptr.Deref(optional, false)
+	used.all, used.required = used.all || len(items) == 0, used.required || required
 	for _, item := range items {
-		used.keys = append(used.keys, item.Key)
+		if used.keys = append(used.keys, item.Key); required {
+			used.requiredKeys = append(used.requiredKeys, item.Key)
+		}
 	}
 	u.found[ref] = used
 }

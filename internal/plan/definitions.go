@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/crd"
 	"olmx.dev/olmx/internal/plan/live"
+	"olmx.dev/olmx/internal/render"
 )
 
 // withCRD decodes a CRD for the function that plans its steps.
@@ -27,7 +27,18 @@ func (c Change) Definitions() (current, next *crd.Definition, err error) {
 	if current, err = crd.Parse(c.Live.JSON); err == nil {
 		next, err = crd.Parse(c.Object.JSON())
 	}
+	if err == nil && yieldsConversion(c.Object, c.Live) {
+		next.Spec.Conversion = current.Spec.Conversion
+	}
 	return current, next, err
+}
+
+// yieldsConversion reports whether someone else, such as the operator, has set up a conversion that olmx has no part in.
+func yieldsConversion(obj manifest.Object, current *live.Object) bool {
+	// render names the Service of each webhook that the CSV defines in this way.
+	rendered := strings.HasSuffix(obj.Get("spec.conversion.webhook.clientConfig.service.name").Str, "-service") &&
+		(obj.Get("spec.conversion.webhook.clientConfig.caBundle").Exists() || obj.Annotations[render.InjectCAAnnotation] != "")
+	return current.OthersConvert && !rendered
 }
 
 // checkCRD refuses what the API server cannot do at all.
@@ -38,32 +49,73 @@ func (p *planner) checkCRD(change Change) error {
 		return err
 	case next.Spec.Scope != current.Spec.Scope:
 		return Blocked("%s: its scope would change from %s to %s", change.Object.Ref, current.Spec.Scope, next.Spec.Scope)
-	case next.Version(current.StorageVersion()) == nil && resources.Exist:
-		return cmp.Or(resources.Err, Blocked("%s: its resources are stored as %s, which the new CRD drops; "+
-			"first install a release that has both %[2]s and %s", change.Object.Ref, current.StorageVersion(), next.StorageVersion()))
+	case next.Version(crd.StorageBefore(current, next)) != nil || !resources.Exist:
+		return nil
+	case resources.Err != nil && !IsConversionFailure(resources.Err):
+		return resources.Err
+	default:
+		return Blocked("%s: its resources are stored as %s, which the new CRD drops; first install a release that has both %[2]s and %s",
+			change.Object.Ref, current.StorageVersion(), next.StorageVersion())
+	}
+}
+
+// prepareResources stores a CRD's resources in a version that its new form can read, while the old pods still convert them.
+func (p *planner) prepareResources(change Change) Task {
+	if change.Action != Update && change.Action != Adopt {
+		return nil
+	}
+	current, next, err := change.Definitions()
+	if err = cmp.Or(err, change.Refusal); err != nil {
+		return Task{Fail{err}}
+	}
+	switch storage := crd.StorageBefore(current, next); {
+	case next.Version(storage) == nil:
+		return moveEmptyStorage(current, next)
+	case storage != current.StorageVersion():
+		return Task{moveStorage(current, storage), Wait{Ref: change.Object.Ref, Reason: "its resources are being converted to " + storage, Working: true}}
+	case crd.NeedsRewrite(current, next):
+		return rewrite(current)
 	default:
 		return nil
 	}
 }
 
-// prepareCRD returns what must come before an update, so that the server accepts it and every resource stays readable.
-func (p *planner) prepareCRD(change Change) (task Task) {
-	current, next, err := change.Definitions()
-	if err = cmp.Or(err, change.Refusal); err != nil {
+// writeCRD returns the steps of a CRD's change. write is one of the planner's.
+func (p *planner) writeCRD(write func(Change) Task) func(Change) Task {
+	return func(change Change) Task { return append(p.prepareResources(change), write(change)...) }
+}
+
+// dropLostWebhook comes before the apply of a CRD that has no conversion webhook any more. The apply would leave an
+// injected caBundle behind, which the server refuses. The versions change with it, so that none is ever served unconverted.
+func dropLostWebhook(change Change) Task {
+	if !change.Object.Is(manifest.CRD) {
+		return nil
+	}
+	switch current, next, err := change.Definitions(); {
+	case err != nil:
 		return Task{Fail{err}}
+	case current.ConvertsByWebhook() && !next.ConvertsByWebhook():
+		return Task{patchSpec(current, `"versions":`+toJSON(next.Spec.Versions)+","+noConversion)}
+	default:
+		return nil
 	}
-	if next.Version(current.StorageVersion()) == nil {
-		return moveEmptyStorage(current, next)
+}
+
+func moveStorage(d *crd.Definition, storage string) Patch {
+	versions := slices.Clone(d.Spec.Versions)
+	for i := range versions {
+		versions[i].Storage = versions[i].Name == storage
 	}
-	losesWebhook := current.ConvertsByWebhook() && !next.ConvertsByWebhook()
-	if losesWebhook || slices.ContainsFunc(current.Status.StoredVersions, func(v string) bool { return next.Version(v) == nil }) {
-		task = rewrite(current)
+	return patchSpec(d, `"versions":`+toJSON(versions))
+}
+
+// storageVersionOnly is the member of a patch that leaves nothing to convert for whoever reads what is stored.
+func storageVersionOnly(d *crd.Definition) string {
+	versions := slices.Clone(d.Spec.Versions)
+	for i := range versions {
+		versions[i].Served = versions[i].Storage
 	}
-	if losesWebhook {
-		// An apply would leave an injected caBundle behind, which the server refuses without a webhook.
-		task = append(task, dropWebhook(current))
-	}
-	return task
+	return `"versions":` + toJSON(versions)
 }
 
 // moveEmptyStorage changes the storage version of a CRD without resources to next's. The server takes that only in steps.
@@ -94,24 +146,8 @@ func (p *planner) detachConversionWebhook(obj *live.Object) Task {
 		if !d.ConvertsByWebhook() || !p.seen.Resources[obj.Name].Exist {
 			return nil
 		}
-		versions := slices.Clone(d.Spec.Versions)
-		for i := range versions {
-			versions[i].Served = versions[i].Storage
-		}
 		// The rewrite needs the webhook. Without it, the next write to an older resource would prune all of its fields.
-		return append(rewrite(d), patchSpec(d, `"versions":`+toJSON(versions)+","+noConversion))
-	})
-}
-
-// deleteWithResources deletes a CRD once its resources have gone.
-func (p *planner) deleteWithResources(obj *live.Object) Task {
-	return withCRD(obj, func(d *crd.Definition) Task {
-		// The server has no status reason for this.
-		if err := p.seen.Resources[obj.Name].Err; err != nil && strings.Contains(err.Error(), "conversion webhook") {
-			// With the operator down they cannot even be listed, and what conversion would save is about to go.
-			return Task{dropWebhook(d), Fail{err}}
-		}
-		return append(Task{DeleteResources{d}}, deleteAndWait(obj, "being deleted")...)
+		return append(rewrite(d), patchSpec(d, storageVersionOnly(d)+","+noConversion))
 	})
 }
 
@@ -125,22 +161,4 @@ func patchSpec(d *crd.Definition, members string) Patch {
 
 func setStoredVersion(d *crd.Definition, version string) Patch {
 	return Patch{Ref: manifest.CRDRef(d.Name), JSON: `{"status":{"storedVersions":[` + toJSON(version) + `]}}`, Subresource: []string{"status"}}
-}
-
-// KeepNewerCRDs returns d with these CRDs as the head has them, for a way back on which existing resources do not fit
-// the older ones. It reports false if that is not possible for all of them.
-func (d *Desired) KeepNewerCRDs(unfit []manifest.Ref) (*Desired, bool) {
-	rev := *d.Revision
-	rev.Objects = slices.Clone(rev.Objects)
-	for _, ref := range unfit {
-		newer, recorded := d.History.Head.Object(ref)
-		if !recorded || d.Direction != Rollback && d.Direction != Reconfigure || slices.Contains(d.Rendered.Patched, ref) {
-			return nil, false
-		}
-		rev.Objects[slices.IndexFunc(rev.Objects, func(obj manifest.Object) bool { return obj.ID() == ref.ID() })] = newer
-		rev.Warnings = append(slices.Clip(rev.Warnings), fmt.Sprintf("%s stays as a later release left it: existing resources do not fit the older one", ref))
-	}
-	next := *d
-	next.Revision = &rev
-	return &next, len(unfit) > 0
 }

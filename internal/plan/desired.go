@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/blang/semver/v4"
 	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -110,6 +109,9 @@ func Render(ext *v1.ClusterExtension, history release.History, c Candidate, b *b
 		return nil, Blocked("the bundle %s is of the package %s, but %s is installed; another package needs another ClusterExtension",
 			c.Name, c.Package, head.Bundle.Package)
 	}
+	if installed := history.Installed; installed != nil && installed.Package != "" && installed.Package != c.Package {
+		history.Installed = nil // It was an earlier extension of this name that ran it.
+	}
 	rendered, err := render.Render(b, input)
 	if err != nil {
 		return nil, err
@@ -120,7 +122,7 @@ func Render(ext *v1.ClusterExtension, history release.History, c Candidate, b *b
 	}
 	rev := &release.Revision{State: release.Pending, Config: input.Config, Objects: objects, Record: release.Record{
 		Extension: ext.Name, UID: ext.UID, Generation: ext.Generation, Namespace: ext.Spec.Namespace,
-		Bundle: c.Bundle, CertProvider: string(input.CertProvider), Inputs: hashInputs(c.Bundle, input), Previous: history.Head.Installed(),
+		Bundle: c.Bundle, CertProvider: string(input.CertProvider), Inputs: hashInputs(c.Bundle, input), Previous: history.Previous(),
 		FixedReplicas: rendered.FixedReplicas, Warnings: rendered.Warnings,
 	}}
 	if filter := ext.Spec.Source.Catalog; filter != nil {
@@ -137,6 +139,7 @@ func Render(ext *v1.ClusterExtension, history release.History, c Candidate, b *b
 		Direction: direction(history, c.Bundle), Extension: ext, History: history, Revision: rev,
 		Bundle: b, Input: input, Rendered: rendered, Catalogs: catalogs,
 	}
+	d.succeedOrphans()
 	// Requirements must not hold back a config change of what is running already.
 	if (history.Installed == nil || history.Installed.Name != c.Name) && !d.annotated(v1.AnnotationIgnoreRequirements) {
 		d.Requires = requirementsOf(b, c.Requires)
@@ -158,21 +161,28 @@ func direction(history release.History, b release.Bundle) Direction {
 	if installed == nil {
 		return Install
 	}
-	// The loader has checked both.
-	from, _ := semver.ParseTolerant(installed.Version)
-	to, _ := semver.ParseTolerant(b.Version)
 	switch {
 	case installed.Name == b.Name && (history.Head == nil || history.Head.Bundle.Digest == b.Digest):
 		return Reconfigure
-	case history.HasBundle(b.Digest) && to.LTE(from):
+	case installed.Digest == b.Digest, history.HasBundle(b.Digest) && compareVersions(b.Version, installed.Version) <= 0:
 		return Rollback
 	default:
 		return Upgrade
 	}
 }
 
-// Removal returns the wish that nothing is left of an extension, as far as its deletion policy goes.
-func Removal(ext *v1.ClusterExtension, history release.History, pkg string) *Desired {
+// Removal returns the wish that nothing is left of an extension, as far as its deletion policy goes. orphanDependents
+// says that it was deleted with orphan propagation, which overrules that policy.
+func Removal(ext *v1.ClusterExtension, history release.History, pkg string, orphanDependents bool) *Desired {
 	rev := &release.Revision{Record: release.Record{Extension: ext.Name, Namespace: ext.Spec.Namespace, Bundle: release.Bundle{Package: pkg}}}
+	if history.Head != nil {
+		rev.Predecessors = history.Head.Predecessors
+	} else if ext.Status.Install == nil {
+		history.Inventory = nil // Nothing is written before its revision is, so that is an earlier extension's.
+	}
+	if orphanDependents {
+		ext = ext.DeepCopy()
+		ext.Spec.DeletionPolicy = v1.DeletionPolicyOrphan
+	}
 	return &Desired{Direction: Remove, Extension: ext, History: history, Revision: rev}
 }

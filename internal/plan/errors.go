@@ -3,6 +3,7 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -15,6 +16,19 @@ var ErrBlocked = errors.New("blocked")
 
 // ErrPulling marks a bundle that is still being pulled in the background.
 var ErrPulling = errors.New("pulling")
+
+// ErrUnreadable marks custom resources that cannot be read, since their conversion webhook fails.
+var ErrUnreadable = errors.New("its resources cannot be read")
+
+// IsConversionFailure reports whether a conversion webhook has failed a request. The server has no status reason for it.
+func IsConversionFailure(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "conversion webhook for")
+}
+
+// isConversionUnreachable tells a webhook that was never reached from one that answered with a failure.
+func isConversionUnreachable(err error) bool {
+	return IsConversionFailure(err) && strings.Contains(err.Error(), `failed: Post "`)
+}
 
 // Blocked returns an error that reads as given and matches ErrBlocked.
 func Blocked(format string, args ...any) error { return blocked{fmt.Errorf(format, args...)} }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -27,6 +26,10 @@ func (c Conflict) Error() string { return fmt.Sprintf("%s exists and belongs to 
 
 // Conflicts is a list of them.
 type Conflicts []Conflict
+
+func (cs Conflicts) has(ref manifest.Ref) bool {
+	return slices.ContainsFunc(cs, func(c Conflict) bool { return c.ID() == ref.ID() })
+}
 
 // Err returns an error that names every conflict and the way out, or nil.
 func (cs Conflicts) Err() error {
@@ -53,11 +56,11 @@ func (p *planner) claim(obj manifest.Object, current *live.Object) (Action, erro
 		return Await, nil
 	case slices.Contains(p.History.Inventory, obj.Ref) && p.seen.Get(olmv0Owner(current)) != nil:
 		return "", claimedByOLMv0(current)
-	case current.Owner == p.Extension.Name && current.Fields == "":
-		return Adopt, nil // Handed over by a migration, or restored from a backup.
-	case current.Owner == p.Extension.Name, lostItsLabels(current) && slices.Contains(p.History.Inventory, obj.Ref):
+	case p.owns(current) && (current.Fields == "" || current.FormerOwner != ""):
+		return Adopt, nil // Handed over by a migration, restored from a backup, or back in the bundle.
+	case p.owns(current):
 		return Update, nil
-	case current.Owner != "":
+	case current.Owner != "" && !isOnOffer(current):
 		return p.share(obj, current)
 	case p.seen.Get(olmv0Owner(current)) != nil:
 		return "", Conflict{Ref: current.Ref, Owner: "OLMv0's ClusterServiceVersion " + current.OLMv0Owner + " (olmx migrate takes it over)"}
@@ -66,6 +69,8 @@ func (p *planner) claim(obj manifest.Object, current *live.Object) (Action, erro
 	switch {
 	case p.annotated(v1.AnnotationAdopt), pkg == p.pkg && (extension == p.Extension.Name || current.Is(manifest.CRD)):
 		return Adopt, nil
+	case isOnOffer(current):
+		return "", Conflict{Ref: current.Ref, Owner: "the ClusterExtension " + extension + ", whose bundle no longer has it", Adoptable: true}
 	case orphaned:
 		return "", Conflict{Ref: current.Ref, Owner: fmt.Sprintf("the removed ClusterExtension %s, of the package %s", extension, pkg), Adoptable: true}
 	default:
@@ -73,9 +78,33 @@ func (p *planner) claim(obj manifest.Object, current *live.Object) (Action, erro
 	}
 }
 
-// lostItsLabels reports whether olmx applied an object that someone has since stripped of its owner labels.
-func lostItsLabels(obj *live.Object) bool {
-	return obj.Owner == "" && obj.Fields != "" && obj.FormerOwner == ""
+// owns reports whether an object is the extension's. A label or an annotation may be a tenant's doing, so what the
+// ledger lists, and olmx has applied, stays the extension's whatever they say.
+func (p *planner) owns(obj *live.Object) bool {
+	former, _, _ := strings.Cut(obj.FormerOwner, "/")
+	switch {
+	case obj.Owner == p.Extension.Name:
+		return true
+	case !p.inventory[obj.ID()]:
+		return false
+	case obj.Owner != "":
+		return p.isDisputed(obj) && !p.seen.Claimed[obj.ID()]
+	case former == "":
+		return obj.Fields != ""
+	default:
+		return former == p.Extension.Name || slices.Contains(p.Revision.Predecessors, former) || obj.Namespace != "" && obj.Fields != ""
+	}
+}
+
+// isDisputed reports whether the ledger lists an object whose labels name another extension. A CRD is never taken back.
+func (p *planner) isDisputed(obj *live.Object) bool {
+	return p.inventory[obj.ID()] && obj.Owner != "" && obj.Owner != p.Extension.Name && obj.Fields != "" &&
+		!obj.Is(manifest.CRD) && !slices.Contains(obj.Sharers, p.Extension.Name)
+}
+
+// isOnOffer reports whether a CRD has left the bundle of the extension that still looks after it.
+func isOnOffer(obj *live.Object) bool {
+	return obj.Is(manifest.CRD) && obj.Owner != "" && strings.HasPrefix(obj.FormerOwner, obj.Owner+"/")
 }
 
 // olmv0Owner returns the CSV that obj names as its owner, or a Ref without a name.
@@ -119,37 +148,9 @@ func (p *planner) share(obj manifest.Object, current *live.Object) (Action, erro
 func (p *planner) owned(refs []manifest.Ref) (objects []*live.Object) {
 	for _, ref := range refs {
 		obj := p.seen.Get(ref)
-		if obj != nil && (isDependent(ref) || obj.Owner == p.Extension.Name || slices.Contains(obj.Sharers, p.Extension.Name) || lostItsLabels(obj)) {
+		if obj != nil && (isDependent(ref) || p.owns(obj) || slices.Contains(obj.Sharers, p.Extension.Name)) {
 			objects = append(objects, obj)
 		}
 	}
 	return objects
-}
-
-// yieldFields leaves out of an object the fields that are others' to set, once they have.
-// The stamp stays, so that someone's scaling causes no write.
-func (p *planner) yieldFields(obj manifest.Object, current *live.Object) (manifest.Object, error) {
-	switch {
-	case current.Scaled && !slices.Contains(p.Revision.FixedReplicas, obj.Name):
-		return obj.Without("spec.replicas")
-	case obj.Is(manifest.ServiceAccount) && obj.Get(pullSecrets).Exists() && !current.Fields.Has(pullSecrets):
-		return withOthersPullSecrets(obj, current)
-	default:
-		return obj, nil
-	}
-}
-
-const pullSecrets = "imagePullSecrets"
-
-// withOthersPullSecrets keeps what an admin has added to the bundle's pull secrets. The list is owned as a whole, so
-// an apply would take it back.
-func withOthersPullSecrets(obj manifest.Object, current *live.Object) (manifest.Object, error) {
-	var want, got corev1.ServiceAccount
-	if err := errors.Join(obj.Into(&want), current.Into(&got)); err != nil {
-		return obj, err
-	}
-	if all := union(got.ImagePullSecrets, want.ImagePullSecrets); len(all) > len(got.ImagePullSecrets) {
-		return obj.With(pullSecrets, all)
-	}
-	return obj.Without(pullSecrets)
 }

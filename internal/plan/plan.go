@@ -15,6 +15,9 @@ import (
 	"slices"
 	"time"
 
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/certs"
 	"olmx.dev/olmx/internal/plan/live"
@@ -30,6 +33,8 @@ type Plan struct {
 	// Stale objects belong to earlier revisions. They are pruned, but for those that are Retained for their data.
 	Stale    []*live.Object
 	Retained []manifest.Ref
+	// DeleteFirst are stale workloads that a new one cannot start beside.
+	DeleteFirst []*live.Object
 	// Skipped objects are of an API that the cluster does not serve.
 	Skipped []manifest.Ref
 	// Referenced lists the Secrets and ConfigMaps whose changes roll pods.
@@ -41,7 +46,13 @@ type Plan struct {
 	Purge bool
 	// Paused says that a removal is held back.
 	Paused bool
+	// WritesOldRevision says that objects are written for a revision which is old enough to have been followed by another.
+	WritesOldRevision bool
+	// Events are told once the plan has run.
+	Events []Event
 
+	conflicts         Conflicts
+	deadWebhooks      []DeadWebhooks
 	missingNamespaces []string
 	// Relabel is set when the labels of the install namespace change.
 	Relabel  *Relabel
@@ -74,6 +85,10 @@ type Change struct {
 	Live *live.Object
 	// Exclusive says that a workload cannot run beside the one that it replaces.
 	Exclusive bool
+	// Rivals are fields on the cluster that cannot stand beside one of Object's, or nil.
+	Rivals *fieldpath.Set
+	// Contender is the field manager that has changed what olmx applied, if one has.
+	Contender string
 	// Refusal says why a CRD cannot take its new form at all.
 	Refusal error
 }
@@ -88,11 +103,10 @@ type planner struct {
 	now  time.Time
 	pkg  string
 	// objects are the revision's, with what only the cluster knows added to them.
-	objects   []manifest.Object
-	conflicts Conflicts
-	// deleteFirst are stale workloads that a new one cannot start beside.
-	deleteFirst []*live.Object
-	orphaned    []manifest.Ref
+	objects []manifest.Object
+	// inventory is the history's.
+	inventory map[manifest.ID]bool
+	orphaned  []manifest.Ref
 }
 
 func newPlanner(d *Desired, seen *Snapshot, now time.Time) (*planner, error) {
@@ -101,7 +115,10 @@ func newPlanner(d *Desired, seen *Snapshot, now time.Time) (*planner, error) {
 		return nil, err
 	}
 	p := &planner{Plan: Plan{Desired: *d}, seen: seen, now: now, pkg: d.Revision.Bundle.Package}
-	p.Revision = new(*d.Revision)
+	p.Revision, p.inventory = new(*d.Revision), map[manifest.ID]bool{}
+	for _, ref := range d.History.Inventory {
+		p.inventory[seen.scoped(ref).ID()] = true
+	}
 	if p.IsNew() {
 		p.Revision.Created, p.Revision.Stale = now, d.stale()
 		if err := cmp.Or(p.preserveTemplates(), p.keepPodContract()); err != nil {
@@ -112,7 +129,7 @@ func newPlanner(d *Desired, seen *Snapshot, now time.Time) (*planner, error) {
 	if err := p.addCertificates(); err != nil {
 		return nil, err
 	}
-	return p, p.addContentHashes()
+	return p, cmp.Or(p.addContentHashes(), p.followCertManager())
 }
 
 // Make compares what is desired with what was seen. It returns an error if a new revision must not start.
@@ -125,6 +142,9 @@ func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
 		return nil, err
 	}
 	p.Stale = p.owned(d.stale())
+	for _, obj := range filter(p.Stale, p.holdsData) {
+		p.Retained = append(p.Retained, obj.Ref)
+	}
 	p.planReplacements()
 	if unlisted := filter(p.orphaned, func(ref manifest.Ref) bool { return !slices.Contains(p.Revision.Stale, ref) }); len(unlisted) > 0 {
 		p.Revision.Stale, p.Amended = slices.Concat(p.Revision.Stale, unlisted), true
@@ -134,17 +154,27 @@ func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
 			return nil, err
 		}
 	}
-	p.warnings = p.localTrafficGaps()
-	switch d.Direction {
-	case Remove:
+	p.warnings = slices.Concat(p.localTrafficGaps(), p.scaledDownWarnings())
+	if !p.annotated(v1.AnnotationPaused) {
+		p.anyway("exemptions", p.planExemptions())
+	}
+	switch terminating := p.terminatingNamespace(); {
+	case d.Direction == Remove:
 		p.planRemoval()
-	case Repair:
+	case terminating != nil:
+		p.planNamespaceDeletion(terminating)
+	case d.Direction == Repair:
 		p.planRepair()
 	default:
 		p.planRollout()
 	}
+	p.WritesOldRevision = (d.Direction == Repair || now.Sub(p.Revision.Created) > shortestLease) &&
+		(slices.ContainsFunc(p.Changes, Change.Writes) || len(p.Stale) > len(p.Retained))
 	return &p.Plan, p.planConditions()
 }
+
+// shortestLease is the time within which no other controller can have taken over.
+const shortestLease = 8 * time.Second
 
 // compare decides what each object needs.
 func (p *planner) compare() error {
@@ -176,20 +206,23 @@ func (p *planner) changeOf(obj manifest.Object) (change Change, err error) {
 	if change.Action, err = p.claim(obj, change.Live); err != nil || !change.Writes() {
 		return change, err
 	}
-	if change.Action == Update {
+	if change.Action == Update || change.Action == Adopt && obj.Is(manifest.CRD) {
 		if change.Object, err = p.yieldFields(change.Object, change.Live); err != nil {
 			return change, err
 		}
-		if inSync(change.Object, change.Live) {
-			change.Action = Keep
-			return change, nil
+	}
+	if change.Action == Update && p.inSync(change.Object, change.Live) {
+		change.Action = Keep
+		return change, nil
+	}
+	if change.Live != nil {
+		change.Rivals, change.Contender = rivalFields(change.Object, change.Live), change.Live.Contender(change.Object)
+		if selectorChanged(obj, change.Live) {
+			change.Action = Replace
 		}
-	}
-	if change.Live != nil && selectorChanged(obj, change.Live) {
-		change.Action = Replace
-	}
-	if change.Live != nil && obj.Is(manifest.CRD) {
-		change.Refusal = p.checkCRD(change)
+		if obj.Is(manifest.CRD) {
+			change.Refusal = p.checkCRD(change)
+		}
 	}
 	if p.Direction != Repair {
 		change.Transitional, err = p.transitional(change)
@@ -203,7 +236,7 @@ func (p *planner) isUpToDate(obj manifest.Object, current *live.Object) bool {
 		return p.Direction == Repair && slices.Contains(current.Sharers, p.Extension.Name)
 	}
 	yielded, err := p.yieldFields(p.stamp(obj), current)
-	return err == nil && inSync(yielded, current)
+	return err == nil && current.FormerOwner == "" && p.inSync(yielded, current)
 }
 
 // stamp records a hash of obj in obj, so that a later plan can tell whether this is what was applied last.
@@ -220,8 +253,11 @@ func (p *planner) stamp(obj manifest.Object) manifest.Object {
 	return obj.WithAnnotations(map[string]string{live.StampAnnotation: hex.EncodeToString(hash.Sum(nil)[:16])})
 }
 
-func inSync(stamped manifest.Object, current *live.Object) bool {
-	return current != nil && current.Stamp == stamped.Annotations[live.StampAnnotation] && current.Fields.Cover(stamped)
+// inSync trusts managedFields, except where a tenant could have written under olmx's name: there it compares the values,
+// once for each change of the object.
+func (p *planner) inSync(stamped manifest.Object, current *live.Object) bool {
+	return current != nil && current.Stamp == stamped.Annotations[live.StampAnnotation] && current.Fields.Cover(stamped) &&
+		(current.Namespace == "" || p.seen.Verified[current.ID()] || current.HasValuesOf(stamped))
 }
 
 func (p *planner) checkCertManager() error {
@@ -247,10 +283,28 @@ func (p *Plan) Warnings(head *release.Revision) []string {
 	}
 	for _, ref := range p.Retained {
 		if head.WasHealthy() {
-			warnings = append(warnings, fmt.Sprintf("%s has left the bundle, and stays because it has resources", ref))
+			warnings = append(warnings, retainedWarning(ref))
 		}
 	}
 	return append(warnings, p.warnings...)
+}
+
+// IsRepair reports whether an apply has undone what someone else did. With a new stamp it is olmx that wanted a change.
+func (p *Plan) IsRepair(before, after *live.Object) bool {
+	if before == nil || before.Stamp == "" {
+		return p.Direction == Repair
+	}
+	return before.Stamp == after.Stamp && before.ResourceVersion != after.ResourceVersion && before.Fields != ""
+}
+
+// Acquires lists what a rollout that can go ahead will create or adopt, but for ClusterRoles, which can be shared.
+func (p *Plan) Acquires() (refs []manifest.Ref) {
+	for _, change := range p.Changes {
+		if (change.Action == Create || change.Action == Adopt) && !change.Object.Is(manifest.ClusterRole) && p.Direction != Repair && len(p.conflicts) == 0 {
+			refs = append(refs, change.Object.Ref)
+		}
+	}
+	return refs
 }
 
 // Pending lists the workloads that are absent, out of date or not ready.

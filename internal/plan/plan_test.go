@@ -135,16 +135,16 @@ func TestRepair(t *testing.T) {
 		"a deleted object": {given: after(func(c *cluster) { delete(c.objects, c.find("ConfigMap")) }), writes: []string{"apply ConfigMap settings"}},
 		"a deleted webhook waits for its pods": {
 			given: after(func(c *cluster) { delete(c.objects, c.find("Webhook")) }), writes: []string{"apply Webhook tea-validate.tea.example.com"},
-			check: func(t *testing.T, steps *plan.Plan) { assert.True(t, steps.Phases[len(steps.Phases)-1].Gated) },
+			check: func(t *testing.T, steps *plan.Plan) { assert.True(t, steps.Phases[len(steps.Phases)-2].Gated) },
 		},
 	})
 }
 
-func TestARestartReadsOnlyMetadata(t *testing.T) {
+func TestARestartReadsNothingWholeThatIsOutOfTenantsReach(t *testing.T) {
 	c := newCluster(t).run(guarded("1.0.0").With(configMap))
 	_, err := c.make(c.resume())
 	require.NoError(t, err)
-	assert.Empty(t, c.wholeReads)
+	assert.False(t, slices.ContainsFunc(c.wholeReads, func(ref manifest.Ref) bool { return ref.Namespace == "" }), "%v", c.wholeReads)
 }
 
 func TestOwnership(t *testing.T) {

@@ -1,6 +1,10 @@
 package plan
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
@@ -20,75 +24,87 @@ func (p *planner) planRemoval() {
 
 	switch policy := p.Extension.Spec.DeletionPolicy; {
 	case uninstalling || policy == v1.DeletionPolicyOrphan && !p.annotated(v1.AnnotationPaused):
+		p.Retained = nil
 		p.then("orphan", each(p.Stale, p.orphan))
 	case p.annotated(v1.AnnotationPaused):
 		p.Purge, p.Paused = false, true
 	case policy == v1.DeletionPolicyDelete:
+		p.Retained = nil
 		// First, while the operator can still run their finalizers.
 		p.then("custom resources", each(p.staleOf(definitions), p.deleteWithResources))
 		p.Stale = filter(p.Stale, func(obj *live.Object) bool { return !obj.Is(manifest.CRD) })
 		p.thenPrune()
 	default:
+		if len(p.staleOf(workloads)) > 0 { // Otherwise there is nobody to wait for.
+			p.then("finalizers", each(p.staleOf(definitions), p.awaitFinalizers))
+		}
 		p.then("detach conversion webhooks", each(p.staleOf(definitions), p.detachConversionWebhook))
 		p.thenPrune()
-		p.then("leave the data", each(p.Retained, p.disown))
+		p.then("leave the data", each(p.owned(p.Retained), p.leave))
 	}
 }
 
-// thenPrune deletes the stale objects. Webhooks go before the pods behind them, and pods before their rights.
-func (p *planner) thenPrune() {
-	for _, g := range []group{interceptors, budgets, workloads, support, definitions} {
-		p.then("prune", each(p.staleOf(g), p.prune))
-	}
-}
-
-const podsStopping = "its pods are stopping"
-
-// prune deletes an object, but never a CRD that has resources.
-func (p *planner) prune(obj *live.Object) Task {
-	remove := Delete{Object: obj, Propagation: metav1.DeletePropagationBackground}
-	switch {
-	case obj.Is(manifest.DaemonSet):
-		return deleteAndWait(obj, podsStopping)
-	case obj.Deleting, isDependent(obj.Ref) && obj.Controlled: // A workload has adopted it, and looks after it.
-		return nil
-	case obj.Is(manifest.ClusterRole) && len(obj.Sharers) > 0:
-		return p.leaveShared(obj)
-	case obj.Is(manifest.ClusterRole):
-		remove.Unchanged = true // A sharer may have arrived since.
-	case obj.Is(manifest.CRD) && p.seen.Resources[obj.Name].Exist:
-		p.Retained = append(p.Retained, obj.Ref)
-		if err := p.seen.Resources[obj.Name].Err; err != nil {
-			return Task{Fail{err}}
+// deleteWithResources deletes a CRD once its resources have gone.
+func (p *planner) deleteWithResources(obj *live.Object) Task {
+	return withCRD(obj, func(d *crd.Definition) Task {
+		switch resources := p.seen.Resources[obj.Name]; {
+		case isConversionUnreachable(resources.Err):
+			// With the operator down they cannot even be listed, and what conversion would save is about to go.
+			note := fmt.Sprintf("the conversion webhook of %s does not answer, and is removed so that its resources can be deleted", obj.Ref)
+			p.Events = append(p.Events, Event{ReasonWebhookBypassed, note})
+			return Task{dropWebhook(d), Wait{Ref: obj.Ref, Reason: "its conversion webhook is being removed"}}
+		case len(resources.Finalizing) > 0 && !resources.Undeleted:
+			return p.awaitFinalizers(obj)
+		default:
+			return append(Task{DeleteResources{d}}, deleteAndWait(obj, "being deleted")...)
 		}
+	})
+}
+
+// awaitFinalizers keeps the operator for as long as resources that are being deleted may need it.
+func (p *planner) awaitFinalizers(definition *live.Object) Task {
+	resources := p.seen.Resources[definition.Name]
+	if resources.Err != nil && !IsConversionFailure(resources.Err) {
+		return Task{Fail{resources.Err}}
+	}
+	if len(resources.Finalizing) == 0 {
 		return nil
-	case obj.Is(manifest.CRD):
-		return withCRD(obj, func(definition *crd.Definition) Task { return Task{RequireEmpty{definition}, remove} })
 	}
-	return Task{remove}
+	first := resources.Finalizing[0]
+	reason := "being deleted"
+	if more := len(resources.Finalizing) - 1; more > 0 {
+		reason += fmt.Sprintf(", with %d more of its kind,", more)
+	}
+	reason += " and still has the finalizer " + strings.Join(first.Finalizers, ", ")
+	resource := strings.Replace(definition.Name, ".", "."+first.GroupVersionKind().Version+".", 1)
+	if first.Namespace != "" {
+		resource += " -n " + first.Namespace
+	}
+	skip := fmt.Sprintf("set deletionPolicy to Orphan, or skip the cleanup with: kubectl patch %s %s %s", resource, first.Name, clearFinalizers)
+	if !slices.ContainsFunc(p.staleOf(workloads), func(obj *live.Object) bool { return !obj.Workload.Down }) {
+		return Task{Fail{Blocked("%s is %s, which no pod of the operator is ready to run; mend its pods, %s", first.Ref, reason, skip)}}
+	}
+	return Task{Wait{Ref: first.Ref, Reason: reason + "; if that lasts, " + skip}}
 }
 
-// deleteAndWait deletes an object, and waits until what depends on it has gone too.
-func deleteAndWait(obj *live.Object, reason string) (task Task) {
-	if !obj.Deleting {
-		task = Task{Delete{Object: obj, Propagation: metav1.DeletePropagationForeground}}
+const clearFinalizers = `--type merge -p '{"metadata":{"finalizers":null}}'`
+
+// leave gives up an object that outlives its operator. Nothing runs any more, so it no longer says that something does.
+func (p *planner) leave(obj *live.Object) (task Task) {
+	if obj.Marker != "" {
+		task = Task{removeMarker(obj.Ref)}
 	}
-	return append(task, Wait{Ref: obj.Ref, Reason: reason})
+	return append(task, p.disown(obj.Ref)...)
 }
 
-// leaveShared gives up the extension's claim on a shared ClusterRole, which goes with its last owner.
-func (p *planner) leaveShared(obj *live.Object) Task {
-	patch := metadataPatch{ResourceVersion: obj.ResourceVersion, Annotations: unset(live.SharerAnnotationPrefix + p.Extension.Name)}
-	if next := obj.Sharers[0]; obj.Owner == p.Extension.Name {
-		patch.Labels, patch.Annotations = set(manifest.OwnerLabels(next)), unset(live.SharerAnnotationPrefix+next)
-	}
-	return Task{patch.of(obj.Ref)}
+func (p *planner) formerOwner() map[string]*string {
+	return set(map[string]string{live.FormerOwnerAnnotation: p.Extension.Name + "/" + p.pkg})
 }
 
 // orphan leaves an object running, without owner labels.
 func (p *planner) orphan(obj *live.Object) Task {
 	switch {
-	case isDependent(obj.Ref):
+	case isDependent(obj.Ref), obj.Owner == "" && obj.FormerOwner != "":
 		return nil
 	case len(obj.Sharers) > 0:
 		return p.leaveShared(obj)
@@ -100,7 +116,7 @@ func (p *planner) orphan(obj *live.Object) Task {
 func (p *planner) disown(ref manifest.Ref) Task {
 	edit := metadataPatch{
 		Labels:      unset(manifest.OwnerKindLabel, manifest.OwnerNameLabel),
-		Annotations: set(map[string]string{live.FormerOwnerAnnotation: p.Extension.Name + "/" + p.pkg}),
+		Annotations: p.formerOwner(),
 	}
 	if obj := p.seen.Get(ref); obj != nil && obj.FromOLMv1 {
 		edit.OwnerReferences = &[]metav1.OwnerReference{} // Or it would go with the extension all the same.

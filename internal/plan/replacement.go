@@ -40,8 +40,8 @@ func (p *planner) planReplacements() {
 			p.orphaned = append(p.orphaned, p.seen.Dependents[change.Live.UID]...)
 		case change.Action == Create && change.Object.IsWorkload():
 			for _, old := range p.Stale {
-				if (old.IsWorkload() || old.Is(manifest.ReplicaSet)) && !slices.Contains(p.deleteFirst, old) && p.cannotOverlap(old, change.Object) {
-					p.deleteFirst = append(p.deleteFirst, old)
+				if (old.IsWorkload() || old.Is(manifest.ReplicaSet)) && !slices.Contains(p.DeleteFirst, old) && p.cannotOverlap(old, change.Object) {
+					p.DeleteFirst = append(p.DeleteFirst, old)
 				}
 			}
 		}
@@ -99,9 +99,11 @@ func (w workload) repels(other workload) bool {
 	})
 }
 
-// SwitchesToRecreate reports whether a Deployment's strategy changes from RollingUpdate to Recreate.
-func (c Change) SwitchesToRecreate() bool {
-	return c.Live != nil && c.Object.Is(manifest.Deployment) && c.Live.Workload.Rolling && c.Object.Get("spec.strategy.type").Str == "Recreate"
+// replaceableKinds hold nothing but what their manifest says.
+var replaceableKinds = []string{
+	"ConfigMap", "Secret", "Service", "Job.batch", "PodDisruptionBudget.policy", "PriorityClass.scheduling.k8s.io",
+	"RoleBinding.rbac.authorization.k8s.io", "ClusterRoleBinding.rbac.authorization.k8s.io",
+	"RuntimeClass.node.k8s.io", "IngressClass.networking.k8s.io", "StorageClass.storage.k8s.io", "CSIDriver.storage.k8s.io",
 }
 
 // CheckReplaceable returns nil if deleting an object and making it anew loses nothing. cause is the server's refusal.
@@ -111,6 +113,8 @@ func CheckReplaceable(current *live.Object, cause error) error {
 		return Blocked("%w; a CRD is never replaced, since that deletes its resources", cause)
 	case current.IsWorkload():
 		return cause // Its one immutable field is the selector, which the plan has dealt with.
+	case !slices.Contains(replaceableKinds, current.GroupKind().String()):
+		return Blocked("%w; olmx does not replace a %s, which may hold data: delete %s yourself, and olmx makes it anew", cause, current.Kind, current.Ref)
 	case len(keys) > 0:
 		return Blocked("%s must be replaced, since an immutable field changes, but others have written the keys %s into it; "+
 			"save them and delete it", current.Ref, strings.Join(keys, ", "))

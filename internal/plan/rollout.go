@@ -16,14 +16,18 @@ func (p *planner) planRollout() {
 	p.then("prerequisites", p.prerequisites())
 	// The new pods will not convert a kind that has left their bundle.
 	p.then("detach conversion webhooks", each(p.staleOf(definitions), p.detachConversionWebhook))
-	p.then("CRDs", each(p.changesOf(definitions), p.write))
+	p.then("CRDs", each(p.changesOf(definitions), p.writeCRD(p.writeTransitional)))
 	p.then("CRDs served", each(p.changesOf(definitions), func(c Change) Task { return Task{AwaitServed{c.Object}} }))
 	p.then("accounts, RBAC, config and Services", each(p.changesOf(support), p.writeTransitional))
 	p.then("budgets in the way", each(p.budgetsInTheWay(), p.prune))
-	p.then("workloads in the way", each(p.deleteFirst, func(obj *live.Object) Task { return deleteAndWait(obj, podsStopping) }))
+	p.then("workloads in the way", each(p.DeleteFirst, func(obj *live.Object) Task { return deleteAndWait(obj, podsStopping) }))
 	p.then("workloads", each(p.changesOf(workloads), p.write))
+	p.then("a pod that has run", p.awaitScaledDown())
 	p.then("final forms", each(p.changesOf(support), p.writeFinal))
+	p.then("webhooks take connections", each(p.objects, p.awaitConnections))
+	p.then("final forms of CRDs", each(p.changesOf(definitions), p.writeFinal))
 	p.then("webhooks and APIServices", each(p.changesOf(interceptors), p.write))
+	p.then("marker", p.writeMarker())
 	p.thenPrune()
 	// Last, so that no budget ever selects the pods of a DaemonSet that is on its way out.
 	p.then("budgets", each(p.changesOf(budgets), p.write))
@@ -35,7 +39,7 @@ func (p *planner) planRepair() {
 		return filter(p.changesOf(interceptors), func(c Change) bool { return (c.Live != nil) == want })
 	}
 	p.anyway("prerequisites", p.prerequisites())
-	p.anyway("CRDs", each(p.changesOf(definitions), p.write))
+	p.anyway("CRDs", each(p.changesOf(definitions), p.writeCRD(p.write)))
 	p.anyway("accounts, RBAC, config and Services", each(p.changesOf(support), p.write))
 	p.anyway("workloads", each(p.changesOf(workloads), p.write))
 	p.anyway("budgets", each(p.changesOf(budgets), p.write))
@@ -43,6 +47,7 @@ func (p *planner) planRepair() {
 	p.anyway("webhooks and APIServices", each(exists(true), p.write))
 	p.then("missing webhooks and APIServices", each(exists(false), p.write))
 	p.thenPrune()
+	p.anyway("marker", p.writeMarker())
 	p.anyway("conflicts", p.failOnConflicts())
 }
 
@@ -138,7 +143,7 @@ func (p *planner) budgetsInTheWay() []*live.Object {
 
 func (p *planner) writeTransitional(change Change) Task {
 	if change.Transitional != nil {
-		if change.Object = *change.Transitional; inSync(change.Object, change.Live) {
+		if change.Object = *change.Transitional; p.inSync(change.Object, change.Live) {
 			return nil
 		}
 	}
@@ -149,7 +154,7 @@ func (p *planner) writeFinal(change Change) Task {
 	if change.Transitional == nil {
 		return nil
 	}
-	return Task{Apply{change.Object, change.Live}}
+	return append(dropLostWebhook(change), Apply{Object: change.Object, Live: change.Live})
 }
 
 // write returns the steps of one change.
@@ -170,7 +175,7 @@ func (p *planner) write(change Change) (task Task) {
 	case Create:
 		task = Task{Apply{Object: obj}}
 	case Update, Adopt:
-		task = append(p.prepareUpdate(change), Apply{obj, current})
+		task = append(p.prepareUpdate(change), Apply{Object: obj, Live: current})
 	}
 	if obj.IsWorkload() {
 		task = append(task, AwaitPods{obj.Ref, current})
@@ -180,15 +185,9 @@ func (p *planner) write(change Change) (task Task) {
 
 // prepareUpdate does what an apply alone cannot.
 func (p *planner) prepareUpdate(change Change) (task Task) {
-	switch {
-	case change.Object.Is(manifest.CRD):
-		task = p.prepareCRD(change)
-	case change.SwitchesToRecreate():
-		// No manager owns the defaulted rollingUpdate, so no apply removes it, and Recreate is refused beside it.
-		task = Task{Patch{Ref: change.Object.Ref, JSON: `{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}`}}
-	}
-	if change.Action == Adopt || change.Live.Patched || change.SwitchesToRecreate() {
-		task = append(task, TakeOver{Object: change.Object, Adopt: change.Action == Adopt})
+	task = dropLostWebhook(change)
+	if change.Action == Adopt || change.Live.Patched || change.Rivals != nil {
+		task = append(task, TakeOver{Object: change.Object, Adopt: change.Action == Adopt, Rivals: change.Rivals})
 	}
 	return task
 }

@@ -21,6 +21,14 @@ type Snapshot struct {
 	// APIs has those of the needed kinds that the cluster serves, and says whether each is namespaced.
 	APIs    map[schema.GroupVersionKind]bool
 	Objects map[manifest.ID]*live.Object
+	// Verified has the objects whose values olmx has written or compared since they last changed.
+	Verified map[manifest.ID]bool
+	// Claimed has the disputed objects that the extension in their labels has a claim to.
+	Claimed map[manifest.ID]bool
+	// Serving has the Services of the install namespace that have a pod behind them. It is nil unless they were read.
+	Serving map[string]bool
+	// Migrated says that olmx's own namespace has the backup of this extension's migration.
+	Migrated bool
 	// Resources are by the name of their CRD, and Dependents by the UID of their workload.
 	Resources  map[string]Resources
 	Dependents map[types.UID][]manifest.Ref
@@ -40,6 +48,16 @@ type Resources struct {
 	Exist bool
 	// Err says why they cannot be listed.
 	Err error
+	// Finalizing lists those that are being deleted and have finalizers, and Undeleted says that others exist.
+	// Both are read only for a removal.
+	Finalizing []Finalizing
+	Undeleted  bool
+}
+
+// Finalizing is a resource whose deletion waits.
+type Finalizing struct {
+	manifest.Ref
+	Finalizers []string
 }
 
 // Get returns nil for an object that does not exist, or was not needed.
@@ -69,15 +87,22 @@ func (s *Snapshot) scoped(ref manifest.Ref) manifest.Ref {
 type Reads struct {
 	// Metadata may come from a watch. Objects are read whole, from the server itself.
 	Metadata, Objects []manifest.Ref
-	// Resources names CRDs among Objects.
+	// Stale objects are read whole too, in whichever version of their API is served by now.
+	Stale []manifest.Ref
+	// Resources names CRDs among Objects and Stale. Finalizers asks for all of their resources to be looked at.
 	Resources  []manifest.Ref
+	Finalizers bool
+	// Disputed objects have another extension's labels.
+	Disputed   []*live.Object
 	Dependents []*live.Object
 	// Keys asks for the hash key, and Authority for the extension's CAs.
 	Keys, Authority bool
 	// Webhooks asks for the extension's webhook configurations, under whatever names a migration has handed them over.
 	Webhooks bool
-	Nodes    bool
-	Requires bundle.Requirements
+	// Endpoints asks for Snapshot.Serving, and Migration for Snapshot.Migrated.
+	Endpoints, Migration bool
+	Nodes                bool
+	Requires             bundle.Requirements
 }
 
 // Needs returns what to read first.
@@ -85,8 +110,8 @@ func Needs(d *Desired) Reads {
 	rev := d.Revision
 	reads := Reads{Keys: d.Direction != Remove, Authority: len(rev.Certificates) > 0, Requires: d.Requires}
 	// What may be deleted is never judged from a cache.
-	reads.Objects = d.stale()
-	reads.Resources = filter(reads.Objects, func(ref manifest.Ref) bool { return ref.Is(manifest.CRD) })
+	reads.Stale, reads.Finalizers = d.stale(), d.Direction == Remove
+	reads.Resources = filter(reads.Stale, func(ref manifest.Ref) bool { return ref.Is(manifest.CRD) })
 	for _, ref := range d.refs() {
 		if ref.Is(manifest.Deployment) && d.History.Head == nil {
 			reads.Objects = append(reads.Objects, ref) // For preserveTemplates.
@@ -110,13 +135,14 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 	reads.Webhooks = p.Authority != nil && p.Authority.Changed
 	for _, obj := range p.objects {
 		current := seen.Get(obj.Ref)
+		reads.Migration = reads.Migration || d.History.Head == nil && current != nil && current.Get("metadata.annotations").Map()[KeptTemplateAnnotation].Exists()
 		reads.Nodes = reads.Nodes || obj.Is(manifest.DaemonSet) && len(p.localServices(obj)) > 0
 		switch {
 		case current == nil && obj.Is(manifest.OperatorCondition):
 			reads.Objects = append(reads.Objects, operatorConditionCRD, manifest.NamespaceRef(obj.Namespace))
 		case current == nil:
 			reads.Objects = append(reads.Objects, manifest.NamespaceRef(d.Revision.Namespace), manifest.NamespaceRef(obj.Namespace))
-		case obj.Is(manifest.OperatorCondition), !p.isUpToDate(obj, current), obj.IsWorkload() && len(p.Referenced) > 0: // Its hashes are not known yet.
+		case obj.Is(manifest.OperatorCondition), !p.isUpToDate(obj, current), obj.IsWorkload() && (len(p.Referenced) > 0 || reads.Webhooks): // Its annotations are not known yet.
 			reads.Objects = append(reads.Objects, obj.Ref, olmv0Owner(current))
 			if obj.Is(manifest.CRD) {
 				reads.Resources = append(reads.Resources, obj.Ref)
@@ -126,11 +152,30 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 			}
 		}
 	}
+	reads.Disputed = filter(seen.All(), p.isDisputed)
+	p.needCallers(&reads)
 	reads.Objects = filter(union(nil, reads.Objects), func(ref manifest.Ref) bool {
 		current := seen.Get(ref)
 		return ref.Name != "" && (current == nil || current.JSON == nil)
 	})
 	return reads, nil
+}
+
+// needCallers asks for what tells whether the API server calls pods that are not there.
+func (p *planner) needCallers(reads *Reads) {
+	down := p.mayBeDown()
+	for _, current := range p.owned(p.History.Inventory) {
+		obj, _ := p.Revision.Object(current.Ref)
+		// A CRD is large, and its conversion matters only while the namespace is being deleted, which takes the Service.
+		service := manifest.Ref{APIVersion: "v1", Kind: manifest.Service.Kind, Namespace: p.Revision.Namespace}
+		if down && obj.Is(manifest.CRD) {
+			service.Name = obj.Get("spec.conversion.webhook.clientConfig.service.name").Str
+		}
+		calls := isWebhookConfiguration(current.Ref) || current.Is(manifest.APIService) || service.Name != "" && p.seen.Get(service) == nil
+		if calls && (down || current.Exempted) {
+			reads.Objects, reads.Endpoints = append(reads.Objects, current.Ref), true
+		}
+	}
 }
 
 // refs names the revision's objects and its serving Secrets.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/crd"
@@ -31,11 +32,24 @@ type (
 	Apply struct {
 		Object manifest.Object
 		Live   *live.Object
+		// Bookkeeping says that the object is no part of the operator.
+		Bookkeeping bool
 	}
 	// TakeOver makes olmx's apply the owner of the fields that its patches set, and with Adopt, an earlier installer.
+	// Rivals, which may be nil, are taken from anyone, so that the next apply removes them.
 	TakeOver struct {
 		Object manifest.Object
 		Adopt  bool
+		Rivals *fieldpath.Set
+	}
+	// Exempt keeps the requests for which Expression is false from some webhooks of a configuration.
+	// Without an Expression it ends that.
+	Exempt struct {
+		*live.Object
+		Webhooks   []string
+		Expression string
+		// Requests describes them, for the event.
+		Requests string
 	}
 	// Patch sends a JSON merge patch.
 	Patch struct {
@@ -73,6 +87,12 @@ type (
 		manifest.Ref
 		Live *live.Object
 	}
+	// AwaitConnections waits, for a few seconds at most, until a webhook's Service takes connections. Its pods are ready
+	// a moment before the network leads to them.
+	AwaitConnections struct {
+		Service manifest.Ref
+		Ports   []int
+	}
 	// AwaitGone waits until an object that was deleted no longer exists.
 	AwaitGone struct{ manifest.Ref }
 	// RequireEmpty looks once more, just before a CRD is changed in a way that would lose resources.
@@ -83,10 +103,15 @@ type (
 		Reason string
 		// Workload is set when the wait is for its pods.
 		Workload *live.Object
+		// Working says that olmx itself has more to do, and only gives way to other extensions.
+		Working bool
 	}
 	// Fail ends its task with an error.
 	Fail struct{ Err error }
 )
+
+// Event is something that a person should hear of once.
+type Event struct{ Reason, Note string }
 
 func (w Wait) String() string { return w.Ref.String() + ": " + w.Reason }
 
@@ -105,7 +130,7 @@ func (m metadataPatch) of(ref manifest.Ref) Patch {
 
 // Patch returns the patch that does it. managedFields are replaced as a whole, so current must be read just before.
 func (t TakeOver) Patch(current *metav1.ObjectMeta) (Patch, error) {
-	entries, err := live.MergeManagers(current.ManagedFields, t.Object, t.Adopt)
+	entries, err := live.MergeManagers(current.ManagedFields, t.Object, t.Adopt, t.Rivals)
 	if err != nil {
 		return Patch{}, fmt.Errorf("take over the fields of %s: %w", t.Object.Ref, err)
 	}

@@ -3,6 +3,7 @@ package plan
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/crd"
 	"olmx.dev/olmx/internal/plan/live"
 )
 
@@ -23,11 +25,48 @@ func (p *planner) transitional(change Change) (_ *manifest.Object, err error) {
 		obj, err = withOldRules(obj, change.Live)
 	case obj.Is(manifest.Service):
 		obj, err = withOldEndpoints(obj, change.Live)
+	case obj.Is(manifest.CRD) && change.Live != nil:
+		obj, err = withOldVersions(change)
 	}
 	if err != nil || bytes.Equal(obj.Body, change.Object.Body) {
 		return nil, err
 	}
 	return new(p.stamp(obj)), nil
+}
+
+// withOldVersions keeps a CRD from depending on pods that may never come: the storage version stays, and what the old
+// pods use is still served. New versions are served at once, since the new pods need them in order to start.
+func withOldVersions(change Change) (manifest.Object, error) {
+	obj := change.Object
+	current, next, err := change.Definitions()
+	if err != nil || next.Version(crd.StorageBefore(current, next)) == nil {
+		return obj, err
+	}
+	set := func(path string, value any) {
+		if err == nil {
+			obj, err = obj.With(path, value)
+		}
+	}
+	const service = "spec.conversion.webhook.clientConfig.service.name"
+	converts := next.ConvertsByWebhook() || !current.ConvertsByWebhook()
+	if obj.Get(service).Str != change.Live.Get(service).Str && !yieldsConversion(obj, change.Live) && crd.ConversionCanWait(current, next) {
+		set("spec.conversion", current.Spec.Conversion)
+		converts = true
+	}
+	for i, version := range next.Spec.Versions {
+		if storage := version.Name == crd.StorageBefore(current, next); storage != version.Storage {
+			set(fmt.Sprintf("spec.versions.%d.storage", i), storage)
+		}
+		if converts && !version.Served && current.Serves(version.Name) {
+			set(fmt.Sprintf("spec.versions.%d.served", i), true)
+		}
+	}
+	for _, version := range current.Spec.Versions {
+		if version.Storage = false; converts && version.Served && next.Version(version.Name) == nil {
+			set("spec.versions.-1", version)
+		}
+	}
+	return obj, err
 }
 
 func withOldRules(obj manifest.Object, current *live.Object) (manifest.Object, error) {

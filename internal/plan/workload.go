@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/tidwall/gjson"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -57,7 +59,7 @@ func (p *planner) preserveTemplates() (err error) {
 		var migrated appsv1.Deployment
 		if recorded, ok := p.History.Head.Object(obj.Ref); ok && recorded.Annotations[KeptTemplateAnnotation] == hash {
 			err = recorded.Into(&migrated)
-		} else if current := p.seen.Get(obj.Ref); p.History.Head == nil && current != nil {
+		} else if current := p.seen.Get(obj.Ref); p.History.Head == nil && current != nil && p.mayKeepTemplate(obj.Name) {
 			err = current.Into(&migrated)
 		}
 		if err != nil {
@@ -72,6 +74,43 @@ func (p *planner) preserveTemplates() (err error) {
 	}
 	return nil
 }
+
+// mayKeepTemplate asks for proof that a tenant cannot forge, since olmx would go on to restore that template for good.
+func (p *planner) mayKeepTemplate(deployment string) bool {
+	return p.seen.Migrated || p.History.Marker != nil && slices.Contains(p.History.Marker.KeptTemplates, deployment)
+}
+
+// scaledDown returns the Deployments that the admin, or someone else, has set to zero replicas.
+func (p *planner) scaledDown() []Change {
+	return filter(p.changesOf(workloads), func(c Change) bool {
+		if slices.Contains(p.Revision.FixedReplicas, c.Object.Name) {
+			return c.Object.Get("spec.replicas").Raw == "0"
+		}
+		return c.Live != nil && c.Live.Scaled && c.Live.Workload.ScaledDown && c.Action != Replace && c.Action != Adopt
+	})
+}
+
+func (p *planner) scaledDownWarnings() (warnings []string) {
+	for _, change := range p.scaledDown() {
+		warnings = append(warnings, change.Object.String()+" is scaled to zero, so no pod of it runs")
+	}
+	return warnings
+}
+
+// awaitScaledDown keeps an upgrade from counting as healthy before any of its pods has run, or those of its webhooks.
+func (p *planner) awaitScaledDown() []Task {
+	down := p.scaledDown()
+	return each(down, func(c Change) Task {
+		serves := slices.ContainsFunc(c.Object.Get(secretVolumes).Array(), func(name gjson.Result) bool { return strings.HasSuffix(name.Str, servingSecretSuffix) })
+		if p.Direction != Upgrade || !serves && len(down) < len(p.changesOf(workloads)) {
+			return nil
+		}
+		return Task{Wait{Ref: c.Object.Ref, Reason: ReasonScaledDown, Workload: c.Live}}
+	})
+}
+
+// ReasonScaledDown is that of an upgrade which waits for someone to scale the operator up.
+const ReasonScaledDown = "it is scaled to zero, and the upgrade ends once a pod has run"
 
 func selectorChanged(obj manifest.Object, current *live.Object) bool {
 	var w workload

@@ -161,6 +161,9 @@ const (
 	certManagerLife = 730 * 24 * time.Hour
 )
 
+// InjectCAAnnotation asks cert-manager for a caBundle.
+const InjectCAAnnotation = injectCA
+
 // caAnnotations returns what an object needs in order to be given the CA of a workload's certificate.
 func (e *extension) caAnnotations(w *workload) map[string]string {
 	if e.CertProvider != CertProviderCertManager {

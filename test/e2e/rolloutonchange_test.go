@@ -68,9 +68,12 @@ workloads:
 		patch(`{stringData: {password: changed}}`)
 	}, 1, 0)
 	rolls(func() { cluster.Kubectl(t, "-n", ext.Name, "create", "configmap", long, "--from-literal=a=b") }, 0, 1)
-	rolls(func() { require.NoError(t, cluster.Client.Delete(ctx, secret())) }, 1, 1)
-	assert.Equal(t, "absent", ext.Deployment().Spec.Template.Annotations["olmx.dev/secret.db"])
-	rolls(func() { cluster.Create(t, secret()) }, 1, 1)
+	// No pod could start without the Secret, but they can without the ConfigMap.
+	rolls(func() {
+		require.NoError(t, cluster.Client.Delete(ctx, secret()))
+		cluster.Kubectl(t, "-n", ext.Name, "delete", "configmap", long)
+	}, 0, 1)
+	rolls(func() { cluster.Create(t, secret()) }, 1, 0) // Its user is the same, and its password is not.
 	assert.Equal(t, original, ext.Deployment().Spec.Template)
 	assert.EqualValues(t, 1, ext.Ready().Status.Install.Revision, "a new hash is no new revision")
 

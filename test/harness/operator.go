@@ -154,6 +154,14 @@ func (o *Operator) WithAdmission(group, resource string) *Operator {
 	return o
 }
 
+// Guarding is WithAdmission for every operation.
+func (o *Operator) Guarding(group, resource string) *Operator {
+	webhooks := o.WithAdmission(group, resource).CSV.Spec.WebhookDefinitions
+	last := &webhooks[len(webhooks)-1]
+	last.GenerateName, last.Rules[0].Operations = resource+"."+o.Group(), []admissionv1.OperationType{admissionv1.OperationAll}
+	return o
+}
+
 // WithConversion adds a conversion webhook for widgets at /convert.
 func (o *Operator) WithConversion() *Operator {
 	o.CSV.Spec.InstallModes = o.CSV.Spec.InstallModes[:1]

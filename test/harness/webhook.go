@@ -10,6 +10,7 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -21,6 +22,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -51,6 +54,61 @@ func (e Extension) ServeWebhooks() (stop func()) {
 	stop = func() { _ = server.Close() }
 	e.t.Cleanup(stop)
 	return stop
+}
+
+// ServeWebhooksOfReadyPods is ServeWebhooks as real pods would do it: it follows the Service NAME-service as that comes
+// and goes, and a call fails unless a ready pod has the certificate.
+func (e Extension) ServeWebhooksOfReadyPods() {
+	e.t.Helper()
+	ctx := e.t.Context()
+	server := &http.Server{ReadHeaderTimeout: Patience, ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !e.HasServingPod() {
+			panic(http.ErrAbortHandler)
+		}
+		answer(w, r)
+	})}
+	server.SetKeepAlivesEnabled(false)
+	e.t.Cleanup(func() { _ = server.Close() })
+	config := &tls.Config{SessionTicketsDisabled: true, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		return e.certificate(e.Name + "-service-cert")
+	}}
+	services, err := e.c.Clientset.CoreV1().Services(e.Name).Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + e.Name + "-service", ResourceVersion: "0"})
+	require.NoError(e.t, err)
+	go func() {
+		listener := io.Closer(io.NopCloser(nil))
+		for event := range services.ResultChan() {
+			if service, ok := event.Object.(*corev1.Service); ok && event.Type != watch.Modified {
+				_ = listener.Close()
+				if next, err := tls.Listen("tcp", fmt.Sprintf("%s:%d", service.Spec.ClusterIP, WebhookPort), config); err == nil && event.Type == watch.Added {
+					listener = next
+					go func() { _ = server.Serve(next) }()
+				} else if err == nil {
+					_ = next.Close()
+				}
+			}
+		}
+	}()
+}
+
+// HasServingPod reports whether a ready pod has a serving certificate.
+func (e Extension) HasServingPod() bool {
+	pods, err := e.c.Clientset.CoreV1().Pods(e.Name).List(context.Background(), metav1.ListOptions{})
+	return err == nil && slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+		return PodIsReady(&pod) && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == "webhook-cert" })
+	})
+}
+
+// Crash makes the simulated pods of the extension unready, until new ones replace them.
+func (e Extension) Crash() {
+	e.t.Helper()
+	pods := e.c.Clientset.CoreV1().Pods(e.Name)
+	list, err := pods.List(context.Background(), metav1.ListOptions{})
+	require.NoError(e.t, err)
+	for _, pod := range list.Items {
+		const unready = `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`
+		_, err := pods.Patch(context.Background(), pod.Name, types.StrategicMergePatchType, []byte(unready), metav1.PatchOptions{}, "status")
+		require.NoError(e.t, client.IgnoreNotFound(err))
+	}
 }
 
 func (e Extension) certificate(name string) (*tls.Certificate, error) {

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/install"
 	"olmx.dev/olmx/test/harness"
 )
@@ -100,4 +101,25 @@ func TestAnAPIServiceAnswers(t *testing.T) {
 		_, err := read()
 		assert.True(t, apierrors.IsNotFound(err), "%v", err)
 	})
+}
+
+func TestAWebhookAnswersAsSoonAsItsExtensionIsReady(t *testing.T) {
+	t.Parallel()
+	operator := hooked(t, "prompt")
+	operator.Container().ReadinessProbe = nil // So its pod is ready before it listens.
+	cluster.Install(t, operator)
+	assert.NoError(t, admits(operator))
+}
+
+func TestPodsRollWhenTheirCertificateAndItsCAAreLost(t *testing.T) {
+	t.Parallel()
+	operator := hooked(t, "lost")
+	ext := cluster.Install(t, operator)
+	ext.Edit(harness.Annotation(v1.AnnotationPaused, "true")).Says(v1.ReasonPaused)
+	cluster.Kubectl(t, "-n", install.DefaultNamespace, "delete", "secret", "olmx-ca."+ext.Name)
+	cluster.Kubectl(t, "-n", ext.Name, "delete", "secret", ext.Name+"-service-cert")
+	replacesPods(t, ext.Name, func() { ext.Edit(harness.Annotation(v1.AnnotationPaused, "false")) })
+	assert.Contains(t, ext.Tells("CertificateReplaced"), "the pods roll")
+	ext.Ready()
+	harness.Eventually(t, func(t *assert.CollectT) { assert.NoError(t, admits(operator)) })
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/cluster/ledger"
@@ -22,6 +23,13 @@ type Applier struct {
 	Client *kube.Client
 	Reader observe.Reader
 	Ledger *ledger.Ledger
+	// InCluster says that this process can reach the cluster's Services.
+	InCluster bool
+
+	reservations reservations
+	// dialing holds, by Service, when the first of its connections failed.
+	dialing sync.Map
+	user    atomic.Pointer[string]
 }
 
 // Result is how far a plan has come.
@@ -32,11 +40,17 @@ type Result struct {
 	Waiting []plan.Wait
 	// Repaired lists what was restored after someone had deleted or edited it.
 	Repaired []manifest.Ref
+	// Wrote says that an object was applied or patched.
+	Wrote  bool
+	Events []plan.Event
 }
 
 // Run carries out as much of a plan as is safe now. It never waits.
 func (a *Applier) Run(ctx context.Context, p *plan.Plan) (Result, error) {
-	r := &run{Applier: a, plan: p, written: map[manifest.ID]*live.Object{}}
+	r := &run{Applier: a, plan: p, written: map[manifest.ID]*live.Object{}, bypassed: map[manifest.ID]plan.DeadWebhooks{}}
+	if err := a.reservations.replace(p); err != nil {
+		return r.Result, err
+	}
 	if p.Direction == plan.Remove {
 		err := r.runPhases(ctx)
 		if err == nil && len(r.Waiting) == 0 && p.Purge {
@@ -47,12 +61,15 @@ func (a *Applier) Run(ctx context.Context, p *plan.Plan) (Result, error) {
 	if err := r.record(ctx); err != nil {
 		return r.Result, err
 	}
-	err := r.runPhases(ctx)
+	err := errors.Join(r.runPhases(ctx), r.dropUnknownFields(ctx))
 	if err == nil && len(r.Waiting) == 0 {
 		err = r.markHealthy(ctx)
 	}
 	return r.Result, errors.Join(err, a.Ledger.Tidy(ctx, r.Head))
 }
+
+// Forget drops what is held for an extension that has gone.
+func (a *Applier) Forget(extension string) { a.reservations.release(extension) }
 
 // run is one pass over a plan.
 type run struct {
@@ -63,12 +80,22 @@ type run struct {
 	Result
 	// written has each object as this pass has applied it.
 	written map[manifest.ID]*live.Object
+	unknown []plan.UnknownFields
+
+	bypassing sync.Mutex
+	bypassed  map[manifest.ID]plan.DeadWebhooks
 }
 
 // record stores all that the next reconcile needs to finish this one's work, before any of that work is done.
 func (r *run) record(ctx context.Context) error {
 	rev := r.plan.Revision
 	err := r.Ledger.SaveHashKey(ctx)
+	if err == nil && !r.plan.IsNew() && r.plan.WritesOldRevision {
+		err = r.Ledger.ConfirmHead(ctx, rev)
+	}
+	if err == nil {
+		err = r.Ledger.EnsureDependent(ctx, r.plan.Extension)
+	}
 	switch {
 	case err != nil:
 	case r.plan.IsNew():
@@ -85,6 +112,26 @@ func (r *run) record(ctx context.Context) error {
 	return r.Ledger.SaveAuthority(ctx, ledger.AuthoritySecret(rev.Extension), r.plan.Authority)
 }
 
+// dropUnknownFields takes out of the revision what the server has refused because it does not know it.
+func (r *run) dropUnknownFields(ctx context.Context) error {
+	if len(r.unknown) == 0 {
+		return nil
+	}
+	rev := plan.WithoutUnknownFields(r.Head, r.unknown)
+	if rev == r.Head {
+		return plan.Blocked("%w", r.unknown[0])
+	}
+	return r.amend(ctx, rev)
+}
+
+func (r *run) amend(ctx context.Context, rev *release.Revision) error {
+	if err := r.Ledger.Amend(ctx, rev); err != nil {
+		return err
+	}
+	r.Head = rev
+	return nil
+}
+
 // markHealthy also drops from the revision's inventory what has been pruned.
 func (r *run) markHealthy(ctx context.Context) error {
 	rev := *r.Head
@@ -92,14 +139,16 @@ func (r *run) markHealthy(ctx context.Context) error {
 		return nil
 	}
 	rev.State, rev.Stale = release.Deployed, r.plan.Retained
-	if err := r.Ledger.Amend(ctx, &rev); err != nil {
-		return err
-	}
-	r.Head = &rev
-	return nil
+	return r.amend(ctx, &rev)
 }
 
 func (r *run) runPhases(ctx context.Context) (err error) {
+	for _, change := range r.plan.Changes {
+		if change.Action == plan.Keep && change.Live.Owner == r.plan.Extension.Name {
+			r.Reader.Verified(change.Live)
+		}
+	}
+	r.Events = slices.Clone(r.plan.Events)
 	for _, phase := range r.plan.Phases {
 		if !phase.Gated || err == nil && len(r.Waiting) == 0 {
 			err = errors.Join(err, kube.ForEach(phase.Tasks, func(task plan.Task) error { return r.runTask(ctx, task) }))
@@ -108,12 +157,12 @@ func (r *run) runPhases(ctx context.Context) (err error) {
 	// A stable order, so that the status does not churn.
 	slices.SortFunc(r.Waiting, func(a, b plan.Wait) int { return a.Compare(b.Ref) })
 	slices.SortFunc(r.Repaired, manifest.Ref.Compare)
-	return err
+	return errors.Join(err, r.endBypasses(ctx))
 }
 
 func (r *run) runTask(ctx context.Context, task plan.Task) error {
 	for _, step := range task {
-		wait, err := r.runStep(ctx, step)
+		wait, err := r.runPastDeadWebhooks(ctx, step)
 		if wait != nil {
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -126,6 +175,13 @@ func (r *run) runTask(ctx context.Context, task plan.Task) error {
 	return nil
 }
 
+// note changes the result while tasks run.
+func (r *run) note(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
 func (r *run) runStep(ctx context.Context, step plan.Step) (*plan.Wait, error) {
 	switch step := step.(type) {
 	case plan.Apply:
@@ -133,13 +189,18 @@ func (r *run) runStep(ctx context.Context, step plan.Step) (*plan.Wait, error) {
 	case plan.TakeOver:
 		return nil, r.takeOver(ctx, step)
 	case plan.Patch:
+		r.note(func() { r.Wrote = true })
 		return nil, r.patch(ctx, step)
+	case plan.Exempt:
+		return nil, r.exempt(ctx, step)
+	case plan.AwaitConnections:
+		return r.awaitConnections(ctx, step)
 	case plan.Delete:
 		return nil, r.delete(ctx, step)
 	case plan.CreateNamespace:
 		return nil, r.createNamespace(ctx, step.Name)
 	case plan.RewriteResources:
-		return nil, r.rewriteResources(ctx, step)
+		return r.rewriteResources(ctx, step)
 	case plan.DeleteResources:
 		return r.deleteResources(ctx, step.CRD)
 	case plan.AwaitServed:

@@ -30,7 +30,11 @@ func (r *run) current(ref manifest.Ref, seen *live.Object) *live.Object {
 // apply replaces an object if the server says that only a new one can have the new value.
 func (r *run) apply(ctx context.Context, step plan.Apply) (*plan.Wait, error) {
 	current := r.current(step.Object.Ref, step.Live)
-	err := r.send(ctx, step.Object, current)
+	err := r.send(ctx, step, current)
+	if paths := kube.UnknownFields(err, step.Object); len(paths) > 0 {
+		r.note(func() { r.unknown = append(r.unknown, plan.UnknownFields{Ref: step.Object.Ref, Paths: paths}) })
+		return &plan.Wait{Ref: step.Object.Ref, Reason: "fields that the server lacks are being left out", Working: true}, nil
+	}
 	if step.Live == nil || !kube.IsImmutable(err) {
 		return nil, err
 	}
@@ -43,10 +47,11 @@ func (r *run) apply(ctx context.Context, step plan.Apply) (*plan.Wait, error) {
 	if wait, err := r.awaitGone(ctx, current.Ref); wait != nil || err != nil {
 		return wait, err
 	}
-	return nil, r.send(ctx, step.Object, nil)
+	return nil, r.send(ctx, step, nil)
 }
 
-func (r *run) send(ctx context.Context, obj manifest.Object, current *live.Object) error {
+func (r *run) send(ctx context.Context, step plan.Apply, current *live.Object) error {
+	obj := step.Object
 	opts := kube.ApplyOptions{MetadataOnly: !obj.IsWorkload()}
 	if current != nil {
 		opts.UID = current.UID
@@ -60,13 +65,12 @@ func (r *run) send(ctx context.Context, obj manifest.Object, current *live.Objec
 		return err
 	}
 	r.Reader.Wrote(written)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.written[obj.ID()] = written
-	// With a new stamp it is olmx that wants a change, for a certificate or a content hash.
-	if r.plan.Direction == plan.Repair && (current == nil || current.Stamp == "" || current.Stamp == written.Stamp) {
-		r.Repaired = append(r.Repaired, obj.Ref)
-	}
+	r.Reader.Verified(written)
+	r.note(func() {
+		if r.written[obj.ID()], r.Wrote = written, true; !step.Bookkeeping && r.plan.IsRepair(current, written) {
+			r.Repaired = append(r.Repaired, obj.Ref)
+		}
+	})
 	return nil
 }
 

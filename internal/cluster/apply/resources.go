@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strings"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/cluster/observe"
@@ -44,23 +48,66 @@ func (r *run) resources(ctx context.Context, d *crd.Definition) iter.Seq2[*metav
 	return kube.List[metav1.PartialObjectMetadata](ctx, r.Client, kube.Query{Resource: d.Resource(d.ReadVersion())})
 }
 
-func (r *run) rewriteResources(ctx context.Context, step plan.RewriteResources) error {
-	for resource, err := range r.resources(ctx, step.CRD) {
-		if err == nil {
-			// An empty patch changes no field, but the server encodes the resource anew.
-			err = r.patch(ctx, plan.Patch{Ref: step.CRD.RefTo(step.CRD.ReadVersion(), resource.Namespace, resource.Name), JSON: "{}", IfExists: true})
-		}
-		if err == nil {
-			continue
-		}
-		err = fmt.Errorf("%s: resources stored in an older version could not be rewritten in %s: %w", step.CRD.Name, step.Version, err)
-		if r.plan.Direction == plan.Remove {
-			return plan.Blocked("%w\nwithout their conversion webhook they would lose their fields; "+
-				"fix the operator, or set deletionPolicy to Orphan (everything stays) or Delete (the resources go)", err)
-		}
-		return plan.Blocked("%w", err)
+const (
+	// rewriteCursor, on a CRD, holds its generation and the page at which the rewriting of its resources goes on.
+	rewriteCursor = "olmx.dev/rewrite-from"
+	// rewriteSlice is how long one reconcile rewrites, before it gives way to others.
+	rewriteSlice = 2 * time.Second
+)
+
+func (r *run) rewriteResources(ctx context.Context, step plan.RewriteResources) (*plan.Wait, error) {
+	d := step.CRD
+	wait := &plan.Wait{Ref: manifest.CRDRef(d.Name), Reason: "its resources are being rewritten in " + step.Version}
+	if stores, err := r.Client.StoresAs(ctx, d.Resource(d.ReadVersion()), d.RefTo(step.Version, "", "").GroupVersionKind()); !stores || err != nil {
+		return wait, err
 	}
-	return nil
+	prefix := fmt.Sprint(d.Generation, " ")
+	token, resumed := strings.CutPrefix(d.Annotations[rewriteCursor], prefix)
+	if !resumed {
+		token = ""
+	}
+	for began := time.Now(); ; {
+		next, err := r.rewritePage(ctx, d, token)
+		switch token = next; {
+		case err != nil:
+			return nil, r.explainRewrite(step, err)
+		case token == "" && d.Annotations[rewriteCursor] == "":
+			return nil, nil
+		case token == "":
+			return nil, r.setCursor(ctx, wait.Ref, nil)
+		case time.Since(began) > rewriteSlice:
+			wait.Working = true
+			return wait, r.setCursor(ctx, wait.Ref, new(prefix+token))
+		}
+	}
+}
+
+func (r *run) rewritePage(ctx context.Context, d *crd.Definition, token string) (next string, _ error) {
+	page, err := r.Client.MetadataPage(ctx, kube.Query{Resource: d.Resource(d.ReadVersion())}, token)
+	if err != nil {
+		return "", err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(kube.RequestsInFlight)
+	for _, resource := range page.Items {
+		// An empty patch changes no field, but the server encodes the resource anew.
+		patch := plan.Patch{Ref: d.RefTo(d.ReadVersion(), resource.Namespace, resource.Name), JSON: "{}"}
+		group.Go(func() error { return client.IgnoreNotFound(r.patch(ctx, patch)) })
+	}
+	return page.Continue, group.Wait()
+}
+
+func (r *run) setCursor(ctx context.Context, definition manifest.Ref, cursor *string) error {
+	return r.Client.MergePatch(ctx, definition, map[string]any{"metadata": map[string]any{"annotations": map[string]*string{rewriteCursor: cursor}}})
+}
+
+func (r *run) explainRewrite(step plan.RewriteResources, cause error) error {
+	err := fmt.Errorf("%s: resources stored in an older version could not be rewritten in %s: %w", step.CRD.Name, step.Version, cause)
+	if r.plan.Direction == plan.Remove {
+		return plan.Blocked("%w\nwithout their conversion webhook they would lose their fields; "+
+			"fix the operator, or set deletionPolicy to Orphan (everything stays) or Delete (the resources go)", err)
+	}
+	return plan.Blocked("%w", err)
 }
 
 func (r *run) deleteResources(ctx context.Context, d *crd.Definition) (wait *plan.Wait, _ error) {

@@ -1,13 +1,11 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/tidwall/sjson"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -22,6 +20,8 @@ type ApplyOptions struct {
 	DryRun bool
 	// MetadataOnly spares the server from sending the whole object back.
 	MetadataOnly bool
+	// Manager is the field manager, if not olmx.
+	Manager string
 }
 
 // Applied is the server's answer to an apply.
@@ -36,7 +36,7 @@ func (c *Client) Apply(ctx context.Context, obj manifest.Object, opts ApplyOptio
 	if err != nil {
 		return Applied{}, fmt.Errorf("encode %s: %w", obj.Ref, err)
 	}
-	request := c.rest.Patch(types.ApplyPatchType).Param("fieldManager", FieldManager).Param("force", "true").
+	request := c.rest.Patch(types.ApplyPatchType).Param("fieldManager", cmp.Or(opts.Manager, FieldManager)).Param("force", "true").
 		SetHeader("Accept", acceptJSON).Body(body)
 	if opts.MetadataOnly {
 		request.SetHeader("Accept", acceptMetadata)
@@ -45,9 +45,6 @@ func (c *Client) Apply(ctx context.Context, obj manifest.Object, opts ApplyOptio
 		request.Param("dryRun", metav1.DryRunAll)
 	}
 	result, err := c.do(ctx, obj.Ref, request)
-	if apierrors.IsNotFound(err) {
-		c.ForgetAPIs(obj.GroupKind().Group) // An apply creates its object, so it may be the API that has gone.
-	}
 	if err != nil {
 		return Applied{}, fmt.Errorf("apply %s: %w", obj.Ref, err)
 	}
@@ -65,12 +62,4 @@ func withPrecondition(obj manifest.Object, uid types.UID) ([]byte, error) {
 	}
 	// No stored object has resourceVersion 1, and the server ignores the field when an apply creates.
 	return sjson.SetBytes(obj.JSON(), "metadata.resourceVersion", "1")
-}
-
-// IsImmutable reports whether the server refused an update because a field can never change.
-// It has no machine-readable way to say so.
-func IsImmutable(err error) bool {
-	return apierrors.IsInvalid(err) && slices.ContainsFunc(
-		[]string{"is immutable", "cannot change roleRef", "may not change once set", "may not be changed"},
-		func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
 }

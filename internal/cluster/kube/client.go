@@ -156,18 +156,29 @@ func (c *Client) do(ctx context.Context, ref manifest.Ref, request *rest.Request
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	result := request.Do(ctx)
+	if isUnknownPath(result.Error()) {
+		// That says nothing about the object, which may live on in another version.
+		c.ForgetAPIs(resource.Group)
+		return result, fmt.Errorf("%s has just stopped being served", ref.APIVersion)
+	}
 	return result, result.Error()
 }
 
-// requestsInFlight bounds the load that one extension puts on the API server.
-const requestsInFlight = 8
+// isUnknownPath tells the 404 of an API that has gone from that of an object, which the server names.
+func isUnknownPath(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) && (status.Status().Details == nil || status.Status().Details.Name == "" || apierrors.IsUnexpectedServerError(err))
+}
+
+// RequestsInFlight bounds the load that one extension puts on the API server.
+const RequestsInFlight = 8
 
 // ForEach calls do for every item, several at once. One failure does not stop the others: whoever reads the status
 // should learn of all of them. The errors are in the items' order.
 func ForEach[Item any](items []Item, do func(Item) error) error {
 	errs := make([]error, len(items))
 	var group errgroup.Group
-	group.SetLimit(requestsInFlight)
+	group.SetLimit(RequestsInFlight)
 	for i, item := range items {
 		group.Go(func() error {
 			errs[i] = do(item)

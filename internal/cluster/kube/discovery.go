@@ -2,16 +2,21 @@ package kube
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // ErrNotServed says that the cluster has no such API.
@@ -34,21 +39,56 @@ func (c *Client) Resource(ctx context.Context, gvk schema.GroupVersionKind) (Res
 	if resource, ok := c.apis.get(gvk); ok {
 		return resource, nil
 	}
-	result := c.rest.Get().AbsPath(apiPath(gvk.GroupVersion())).SetHeader("Accept", acceptJSON).Timeout(requestTimeout).Do(ctx)
-	body, err := result.Raw()
-	if err == nil {
-		var list metav1.APIResourceList
-		if err = json.Unmarshal(body, &list); err == nil {
-			c.apis.add(gvk.GroupVersion(), list.APIResources)
-		}
+	var list metav1.APIResourceList
+	if err := c.discover(ctx, apiPath(gvk.GroupVersion()), &list); err != nil {
+		return Resource{}, err
 	}
-	if err != nil && !apierrors.IsNotFound(err) {
-		return Resource{}, fmt.Errorf("discover %s: %w", gvk.GroupVersion(), err)
-	}
+	c.apis.add(gvk.GroupVersion(), list.APIResources)
 	if resource, ok := c.apis.get(gvk); ok {
 		return resource, nil
 	}
 	return Resource{}, fmt.Errorf("%s %s: %w", gvk.GroupVersion(), gvk.Kind, ErrNotServed)
+}
+
+// discover leaves document empty where there is none.
+func (c *Client) discover(ctx context.Context, path string, document any) error {
+	body, err := c.rest.Get().AbsPath(path).SetHeader("Accept", acceptJSON).Timeout(requestTimeout).Do(ctx).Raw()
+	if err == nil {
+		err = json.Unmarshal(body, document)
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("discover %s: %w", path, err)
+	}
+	return nil
+}
+
+// ServedVersion returns ref in a version that the cluster serves, its own if it can, and otherwise as it is.
+func (c *Client) ServedVersion(ctx context.Context, ref manifest.Ref) (manifest.Ref, error) {
+	if served, err := c.Serves(ctx, ref.GroupVersionKind()); served || err != nil {
+		return ref, err
+	}
+	var group metav1.APIGroup
+	if err := c.discover(ctx, "/apis/"+ref.GroupKind().Group, &group); err != nil {
+		return ref, err
+	}
+	for _, version := range group.Versions {
+		other := ref
+		other.APIVersion = version.GroupVersion
+		if served, err := c.Serves(ctx, other.GroupVersionKind()); served || err != nil {
+			return other, err
+		}
+	}
+	return ref, nil
+}
+
+// StoresAs reports whether the server has begun to store a resource in a version. It follows a CRD with some delay.
+func (c *Client) StoresAs(ctx context.Context, resource schema.GroupVersionResource, storage schema.GroupVersionKind) (bool, error) {
+	var list metav1.APIResourceList
+	err := c.discover(ctx, apiPath(resource.GroupVersion()), &list)
+	hash := sha256.Sum256([]byte(storage.Group + "/" + storage.Version + "/" + storage.Kind))
+	return slices.ContainsFunc(list.APIResources, func(served metav1.APIResource) bool {
+		return served.Name == resource.Resource && (served.StorageVersionHash == "" || served.StorageVersionHash == base64.StdEncoding.EncodeToString(hash[:8]))
+	}), err
 }
 
 // Serves reports whether the cluster has an API.

@@ -1,12 +1,15 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"strconv"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
@@ -26,15 +29,11 @@ type Query struct {
 
 // List yields what query selects, holding one page in memory at a time. It ends after the first error.
 func List[T any](ctx context.Context, c *Client, query Query) iter.Seq2[*T, error] {
-	accept := acceptJSON
-	if _, metadataOnly := any(new(T)).(*metav1.PartialObjectMetadata); metadataOnly {
-		accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-	}
 	return func(yield func(*T, error) bool) {
 		for next := ""; ; {
-			page, err := c.page(ctx, query, accept, next)
+			page, err := c.page(ctx, query, acceptList[T](), next)
 			if err != nil {
-				yield(nil, fmt.Errorf("list %s: %w", query.Resource.GroupResource(), err))
+				yield(nil, err)
 				return
 			}
 			for _, raw := range page.Items {
@@ -49,6 +48,24 @@ func List[T any](ctx context.Context, c *Client, query Query) iter.Seq2[*T, erro
 			}
 		}
 	}
+}
+
+func acceptList[T any]() string {
+	if _, metadataOnly := any(new(T)).(*metav1.PartialObjectMetadata); metadataOnly {
+		return "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+	}
+	return acceptJSON
+}
+
+// MetadataPage returns the page at a token, which is "" for the first, and the token of the next. After a token that
+// has expired it goes on with the objects as they are now.
+func (c *Client) MetadataPage(ctx context.Context, query Query, token string) (*metav1.PartialObjectMetadataList, error) {
+	options := metav1.ListOptions{Limit: int64(cmp.Or(query.PageSize, defaultPageSize)), Continue: token}
+	list, err := c.Metadata.Resource(query.Resource).List(ctx, options)
+	if expired, ok := errors.AsType[*apierrors.StatusError](err); ok && token != "" && apierrors.IsResourceExpired(err) {
+		return c.MetadataPage(ctx, query, expired.Status().Continue)
+	}
+	return list, err
 }
 
 // All returns what query selects.
@@ -77,7 +94,7 @@ func (c *Client) page(ctx context.Context, query Query, accept, next string) (pa
 		Param("limit", strconv.Itoa(query.PageSize)).Param("continue", next).
 		SetHeader("Accept", accept).Timeout(requestTimeout).Do(ctx)
 	if err := result.Error(); err != nil {
-		return page{}, err
+		return page{}, fmt.Errorf("list %s: %w", query.Resource.GroupResource(), err)
 	}
 	body, _ := result.Raw() // Its error is the one above.
 	var p page

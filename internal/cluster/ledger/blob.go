@@ -64,7 +64,7 @@ func (l *Ledger) putBlob(ctx context.Context, extension, id string, content func
 			Type: blobType, Immutable: new(true), Data: map[string][]byte{blobKey: part},
 		}
 		_, err := l.secrets.Create(ctx, secret, metav1.CreateOptions{})
-		if err := l.wrote(extension, entryOf(secret.Name, secret.Labels), err); err != nil {
+		if err := l.wrote(extension, entryOf(&secret.ObjectMeta), err); err != nil {
 			return err
 		}
 	}

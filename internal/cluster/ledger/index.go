@@ -34,12 +34,14 @@ type entry struct {
 	number                int // 0 for a part of a blob
 	state                 release.State
 	blob, bundle, spilled string
+	resourceVersion       string
 }
 
-func entryOf(secret string, labels map[string]string) entry {
+func entryOf(secret *metav1.ObjectMeta) entry {
+	labels := secret.Labels
 	number, _ := strconv.Atoi(labels["version"])
 	return entry{
-		secret: secret, number: number, state: stateOf(helm.Status(labels["status"])),
+		secret: secret.Name, resourceVersion: secret.ResourceVersion, number: number, state: stateOf(helm.Status(labels["status"])),
 		blob: labels[blobLabel], bundle: labels[bundleLabel], spilled: labels[spillLabel],
 	}
 }
@@ -126,7 +128,7 @@ func (x *index) list(ctx context.Context, scope string) error {
 		x.upToDate[scope] = true
 	}
 	for _, secret := range list.Items {
-		x.putLocked(secret.Labels[ExtensionLabel], entryOf(secret.Name, secret.Labels))
+		x.putLocked(secret.Labels[ExtensionLabel], entryOf(&secret.ObjectMeta))
 	}
 	return nil
 }

@@ -6,20 +6,23 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	helm "helm.sh/helm/v3/pkg/release"
 	"helm.sh/helm/v3/pkg/storage/driver"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/release"
 )
 
-// Ledger stores revisions in the controller's namespace. It assumes that it is their only writer. Calls for different
-// extensions may run at once.
+// Ledger stores revisions in the controller's namespace. A write fails if someone else has made one since it last
+// looked. Calls for different extensions may run at once.
 type Ledger struct {
 	namespace string
 	secrets   corev1client.SecretInterface
@@ -60,6 +63,34 @@ func (l *Ledger) Head(ctx context.Context, extension string) (*release.Revision,
 	}
 	return head, err
 }
+
+// Newest returns the highest number among an extension's revisions, whether or not it can be read, or 0.
+func (l *Ledger) Newest(ctx context.Context, extension string) (int, error) {
+	releases, err := l.releases(ctx, extension)
+	if len(releases) == 0 {
+		return 0, err
+	}
+	return releases[len(releases)-1].number, err
+}
+
+// Inventory returns that of an extension's newest revision, or nil. Like Package, it may be called at any time.
+func (l *Ledger) Inventory(ctx context.Context, extension string) ([]manifest.Ref, error) {
+	releases, err := l.releases(ctx, extension)
+	if err != nil || len(releases) == 0 {
+		return nil, err
+	}
+	newest, err := l.read(ctx, extension, releases[len(releases)-1])
+	return newest.Inventory(), err
+}
+
+// HasMigration reports whether the ledger's namespace has the backup of an extension's move from OLMv0.
+func (l *Ledger) HasMigration(ctx context.Context, extension string) (bool, error) {
+	list, err := l.index.secrets.List(ctx, metav1.ListOptions{LabelSelector: MigrationLabel + "=" + extension})
+	return err == nil && len(list.Items) > 0, err
+}
+
+// MigrationLabel marks the Secrets that hold such backups. Its value is the extension's name.
+const MigrationLabel = "olmx.dev/migration"
 
 // Revisions returns the revisions that can be read, newest first.
 func (l *Ledger) Revisions(ctx context.Context, extension string) ([]*release.Revision, error) {
@@ -121,6 +152,9 @@ func (l *Ledger) Deleted(secret string) (string, bool) {
 		l.key.mu.Lock()
 		defer l.key.mu.Unlock()
 		l.key.stored = false
+	}
+	if extension, ok := strings.CutPrefix(secret, AuthoritySecret("")); ok {
+		return extension, true
 	}
 	extension, ok := l.index.extensionOf(secret)
 	if ok {
@@ -188,4 +222,17 @@ type oneSecret struct {
 
 func (s oneSecret) List(context.Context, metav1.ListOptions) (*corev1.SecretList, error) {
 	return &corev1.SecretList{Items: []corev1.Secret{*s.secret}}, nil
+}
+
+// Extensions returns the names of those that have revisions.
+func (l *Ledger) Extensions(ctx context.Context) ([]string, error) {
+	list, err := l.index.secrets.List(ctx, metav1.ListOptions{LabelSelector: ExtensionLabel + "," + bundleLabel})
+	if err != nil {
+		return nil, fmt.Errorf("list the ledger: %w", err)
+	}
+	names := sets.New[string]()
+	for _, secret := range list.Items {
+		names.Insert(secret.Labels[ExtensionLabel])
+	}
+	return sets.List(names), nil
 }

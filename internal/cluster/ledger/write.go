@@ -2,7 +2,9 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	helm "helm.sh/helm/v3/pkg/release"
 	"helm.sh/helm/v3/pkg/storage/driver"
@@ -77,9 +79,28 @@ func (l *Ledger) save(ctx context.Context, rev *release.Revision, write writeFun
 }
 
 func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, write writeFunc) error {
-	secrets := &boundSecrets{SecretInterface: l.secrets, ctx: ctx}
-	err := write(driver.NewSecrets(secrets), fmt.Sprintf("sh.helm.release.v1.%s.v%d", stored.Name, stored.Version), stored)
+	known, err := l.releases(ctx, extension)
+	if err != nil {
+		return err
+	}
+	secrets := &boundSecrets{SecretInterface: l.secrets, ctx: ctx, known: known}
+	err = write(driver.NewSecrets(secrets), releaseSecret(extension, stored.Version), stored)
 	return l.wrote(extension, secrets.written, err)
+}
+
+func releaseSecret(extension string, number int) string {
+	return fmt.Sprintf("sh.helm.release.v1.%s.v%d", ReleaseName(extension), number)
+}
+
+// ConfirmHead asks the server whether head is still the newest revision. If it is not, someone else has been writing.
+func (l *Ledger) ConfirmHead(ctx context.Context, head *release.Revision) error {
+	next := releaseSecret(head.Extension, head.Number+1)
+	_, err := l.index.secrets.Get(ctx, next, metav1.GetOptions{})
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	l.forget(head.Extension)
+	return apierrors.NewConflict(corev1.Resource("secrets"), next, errors.New("the ledger has a newer revision"))
 }
 
 // wrote follows a write in the index. After a failure the Secret may or may not exist.
@@ -106,7 +127,7 @@ func (l *Ledger) Tidy(ctx context.Context, head *release.Revision) error {
 	expired := func(e entry) bool {
 		return e.number > 0 && e.number <= head.Number-maxRevisions && e.number != lastHealthy
 	}
-	needed := map[string]bool{}
+	needed := map[string]bool{dependentID(head.UID): true}
 	for _, e := range entries {
 		if e.number == 0 || expired(e) {
 			continue
@@ -161,19 +182,30 @@ func (l *Ledger) deleteAll(ctx context.Context, extension string, entries []entr
 	return nil
 }
 
-// boundSecrets gives Helm's driver the context that it has no way to take, and notes what it writes.
+// boundSecrets gives Helm's driver the context and the resourceVersion that it has no way to take, and notes what it writes.
 type boundSecrets struct {
 	corev1client.SecretInterface
 	ctx     context.Context
+	known   []entry
 	written entry
 }
 
 func (s *boundSecrets) Create(_ context.Context, secret *corev1.Secret, opts metav1.CreateOptions) (*corev1.Secret, error) {
-	s.written = entryOf(secret.Name, secret.Labels)
-	return s.SecretInterface.Create(s.ctx, secret, opts)
+	return s.note(s.SecretInterface.Create(s.ctx, secret, opts))
 }
 
 func (s *boundSecrets) Update(_ context.Context, secret *corev1.Secret, opts metav1.UpdateOptions) (*corev1.Secret, error) {
-	s.written = entryOf(secret.Name, secret.Labels)
-	return s.SecretInterface.Update(s.ctx, secret, opts)
+	i := slices.IndexFunc(s.known, func(e entry) bool { return e.secret == secret.Name })
+	if i < 0 {
+		return nil, fmt.Errorf("the Secret %s has gone", secret.Name)
+	}
+	secret.ResourceVersion = s.known[i].resourceVersion
+	return s.note(s.SecretInterface.Update(s.ctx, secret, opts))
+}
+
+func (s *boundSecrets) note(secret *corev1.Secret, err error) (*corev1.Secret, error) {
+	if err == nil {
+		s.written = entryOf(&secret.ObjectMeta)
+	}
+	return secret, err
 }

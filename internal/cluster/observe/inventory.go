@@ -47,6 +47,21 @@ func (o *Observer) Applied(ctx context.Context, extension string) (refs []manife
 	return refs, nil
 }
 
+// Anchors returns the objects whose marker says what runs in a namespace.
+func (o *Observer) Anchors(ctx context.Context, namespace string) (anchors []*live.Object, _ error) {
+	for _, kind := range manifest.AnchorKinds {
+		version := kind.WithVersion("v1")
+		items, err := kube.AllOfKind[metav1.PartialObjectMetadata](ctx, o.Client, version, "", live.MarkerLabel+"="+namespace)
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range items {
+			anchors = append(anchors, live.FromMetadata(manifest.Ref{APIVersion: version.GroupVersion().String(), Kind: kind.Kind}, &item.ObjectMeta))
+		}
+	}
+	return anchors, nil
+}
+
 // PackageOf returns an extension's package, or "" for one from an image whose ledger is lost.
 func (o *Observer) PackageOf(ctx context.Context, ext *v1.ClusterExtension) (string, error) {
 	if filter := ext.Spec.Source.Catalog; filter != nil {

@@ -12,18 +12,20 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan"
-	"olmx.dev/olmx/internal/plan/crd"
 	"olmx.dev/olmx/internal/plan/live"
 )
 
@@ -36,9 +38,10 @@ type Observer struct {
 
 // Read returns all that plan.Make needs: first metadata, and then the objects that it shows to matter.
 func (o *Observer) Read(ctx context.Context, desired *plan.Desired, now time.Time) (*plan.Snapshot, error) {
-	r := &reading{Observer: o, extension: desired.Extension.Name, seen: &plan.Snapshot{
+	r := &reading{Observer: o, extension: desired.Extension.Name, namespace: desired.Revision.Namespace, seen: &plan.Snapshot{
 		APIs: map[schema.GroupVersionKind]bool{}, Objects: map[manifest.ID]*live.Object{},
 		Resources: map[string]plan.Resources{}, Dependents: map[types.UID][]manifest.Ref{},
+		Verified: map[manifest.ID]bool{}, Claimed: map[manifest.ID]bool{},
 	}}
 	if err := r.read(ctx, plan.Needs(desired)); err != nil {
 		return nil, err
@@ -53,19 +56,27 @@ func (o *Observer) Read(ctx context.Context, desired *plan.Desired, now time.Tim
 // reading fills one snapshot.
 type reading struct {
 	*Observer
-	extension string
-	mu        sync.Mutex
-	seen      *plan.Snapshot
+	extension, namespace string
+	mu                   sync.Mutex
+	seen                 *plan.Snapshot
 }
 
 func (r *reading) read(ctx context.Context, reads plan.Reads) error {
+	for _, ref := range reads.Stale {
+		served, err := r.Client.ServedVersion(ctx, ref)
+		if err != nil {
+			return err
+		}
+		reads.Objects = append(reads.Objects, served)
+	}
 	if err := r.readAPIs(ctx, reads); err != nil {
 		return err
 	}
 	err := cmp.Or(
 		kube.ForEach(reads.Metadata, func(ref manifest.Ref) error { return r.readObject(ctx, ref, r.Reader.Get) }),
 		kube.ForEach(reads.Objects, func(ref manifest.Ref) error { return r.readObject(ctx, ref, r.Reader.GetWhole) }),
-		kube.ForEach(reads.Resources, func(ref manifest.Ref) error { return r.readResources(ctx, ref) }),
+		kube.ForEach(reads.Resources, func(ref manifest.Ref) error { return r.readResources(ctx, ref, reads.Finalizers) }),
+		kube.ForEach(reads.Disputed, func(obj *live.Object) error { return r.readClaim(ctx, obj) }),
 		kube.ForEach(reads.Dependents, func(obj *live.Object) error { return r.readDependents(ctx, obj) }),
 	)
 	if err == nil && reads.Keys {
@@ -76,6 +87,12 @@ func (r *reading) read(ctx context.Context, reads plan.Reads) error {
 	}
 	if err == nil && reads.Webhooks {
 		err = r.readWebhooks(ctx)
+	}
+	if err == nil && reads.Endpoints {
+		err = r.readEndpoints(ctx)
+	}
+	if err == nil && reads.Migration {
+		r.seen.Migrated, err = r.Ledger.HasMigration(ctx, r.extension)
 	}
 	if err == nil && reads.Nodes {
 		err = r.countNodes(ctx)
@@ -111,32 +128,42 @@ func (r *reading) readObject(ctx context.Context, ref manifest.Ref, get func(con
 	obj, err := get(ctx, ref)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.seen.Put(ref, obj)
+	if r.seen.Put(ref, obj); obj != nil {
+		r.seen.Verified[obj.ID()] = r.Reader.IsVerified(obj)
+	}
 	return err
 }
 
-// readResources leaves a failure to list them in the snapshot: a dead conversion webhook is a state to plan for.
-func (r *reading) readResources(ctx context.Context, ref manifest.Ref) error {
-	var definition crd.Definition
-	if obj := r.seen.Get(ref); obj == nil || obj.Into(&definition) != nil {
-		return nil
+// readClaim asks the ledger of the extension in an object's labels. If that is lost, the extension's existence counts.
+func (r *reading) readClaim(ctx context.Context, obj *live.Object) error {
+	inventory, err := r.Ledger.Inventory(ctx, obj.Owner)
+	claimed := slices.ContainsFunc(inventory, func(ref manifest.Ref) bool {
+		return ref.GroupKind() == obj.GroupKind() && ref.Name == obj.Name && (obj.Namespace == "" || ref.Namespace == obj.Namespace)
+	})
+	if err == nil && inventory == nil {
+		claimed, err = r.Client.Get(ctx, manifest.Ref{APIVersion: v1.GroupVersion.String(), Kind: manifest.OwnerKind, Name: obj.Owner}, &metav1.PartialObjectMetadata{})
 	}
-	exist, err := HasResources(ctx, r.Client, &definition)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.seen.Resources[ref.Name] = plan.Resources{Exist: exist, Err: err}
-	return nil
+	r.seen.Claimed[obj.ID()] = claimed
+	return err
 }
 
-// HasResources reports whether deleting a CRD could delete data. When that cannot be known, it could.
-func HasResources(ctx context.Context, client *kube.Client, d *crd.Definition) (bool, error) {
-	if !d.Established() || d.ReadVersion() == "" {
-		return d.Established(), nil
+func (r *reading) readEndpoints(ctx context.Context) error {
+	list, err := r.Client.Typed.DiscoveryV1().EndpointSlices(r.namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("list the endpoints in %s: %w", r.namespace, err)
 	}
-	for _, err := range kube.List[metav1.PartialObjectMetadata](ctx, client, kube.Query{Resource: d.Resource(d.ReadVersion()), PageSize: 1}) {
-		return true, err
+	r.seen.Serving = map[string]bool{}
+	for _, slice := range list.Items {
+		// A pod that is stopping may still answer.
+		if slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
+			return ptr.Deref(cmp.Or(e.Conditions.Serving, e.Conditions.Ready), true)
+		}) {
+			r.seen.Serving[slice.Labels[discoveryv1.LabelServiceName]] = true
+		}
 	}
-	return false, nil
+	return nil
 }
 
 func (r *reading) readDependents(ctx context.Context, workload *live.Object) error {

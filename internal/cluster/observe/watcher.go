@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"reflect"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,6 +27,9 @@ type Reader interface {
 	GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, error)
 	// Wrote tells the reader of a write, so that it never answers with anything older.
 	Wrote(obj *live.Object)
+	// Verified tells the reader that an object has the values that it should, and IsVerified that it has not changed since.
+	Verified(obj *live.Object)
+	IsVerified(obj *live.Object) bool
 }
 
 // Direct is the Reader that asks the API server every time.
@@ -56,17 +60,25 @@ func (d Direct) GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, e
 // Wrote implements Reader.
 func (Direct) Wrote(*live.Object) {}
 
+// Verified implements Reader.
+func (Direct) Verified(*live.Object) {}
+
+// IsVerified implements Reader.
+func (Direct) IsVerified(*live.Object) bool { return false }
+
 // Watcher is the Reader that answers from watches on installed objects, and reports their changes.
 // It starts to watch a kind when it is first asked about one.
 type Watcher struct {
 	Direct
 	ctx  context.Context // ends every watch
-	wake func(extension string)
+	wake func(extension string, delay time.Duration)
 
 	mu    sync.Mutex
 	kinds map[schema.GroupVersionResource]*watchedKind
 	// written holds the resource version of each write that a watch has yet to deliver.
 	written map[manifest.ID]string
+	// verified holds the live.Object.Version of each namespaced object.
+	verified map[manifest.ID]string
 }
 
 type watchedKind struct {
@@ -76,11 +88,11 @@ type watchedKind struct {
 }
 
 // NewWatcher returns a Watcher that calls wake with each extension whose objects change, until ctx ends.
-func NewWatcher(ctx context.Context, client *kube.Client, wake func(extension string)) *Watcher {
+func NewWatcher(ctx context.Context, client *kube.Client, wake func(extension string, delay time.Duration)) *Watcher {
 	return &Watcher{
 		Direct: Direct{client}, ctx: ctx, wake: wake,
 		kinds:   map[schema.GroupVersionResource]*watchedKind{},
-		written: map[manifest.ID]string{},
+		written: map[manifest.ID]string{}, verified: map[manifest.ID]string{},
 	}
 }
 
@@ -108,6 +120,22 @@ func (w *Watcher) Wrote(obj *live.Object) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.written[obj.ID()] = obj.ResourceVersion
+}
+
+// Verified implements Reader.
+func (w *Watcher) Verified(obj *live.Object) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if obj.Namespace != "" {
+		w.verified[obj.ID()] = obj.Version()
+	}
+}
+
+// IsVerified implements Reader.
+func (w *Watcher) IsVerified(obj *live.Object) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.verified[obj.ID()] == obj.Version()
 }
 
 // StopWatching ends the watches on an API that has gone.
@@ -169,23 +197,31 @@ func (w *Watcher) changed(before, after *live.Object) {
 	if after == nil {
 		w.mu.Lock()
 		delete(w.written, before.ID())
+		delete(w.verified, before.ID())
 		w.mu.Unlock()
 	}
+	var delay time.Duration
 	if before != nil && after != nil && isIrrelevant(*before, *after) {
-		return
+		if after.Namespace == "" || w.IsVerified(after) {
+			return
+		}
+		delay = recheckDelay
 	}
 	for _, obj := range []*live.Object{before, after} {
 		if obj == nil {
 			continue
 		}
-		w.wake(obj.Owner)
+		w.wake(obj.Owner, delay)
 		for _, sharer := range obj.Sharers {
-			w.wake(sharer)
+			w.wake(sharer, delay)
 		}
 	}
 }
 
-// isIrrelevant filters out writes that change nothing olmx looks at, such as an operator's own data in a ConfigMap.
+// recheckDelay paces the comparing of values, since some operators write to their ConfigMap all the time.
+const recheckDelay = 2 * time.Second
+
+// isIrrelevant is true of writes that change no metadata that olmx looks at, such as an operator's own data in a ConfigMap.
 func isIrrelevant(before, after live.Object) bool {
 	before.ResourceVersion = after.ResourceVersion
 	return reflect.DeepEqual(before, after)

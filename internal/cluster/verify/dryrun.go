@@ -30,29 +30,36 @@ func (v *Verifier) DryRun(ctx context.Context, b *bundle.Bundle, input render.In
 			changes = append(changes, plan.Change{Action: plan.Create, Object: obj})
 		}
 	}
-	return dryRun{v, &plan.Desired{Bundle: b, Input: input, Rendered: rendered}}.run(ctx, changes)
+	verdict, err := dryRun{v, &plan.Plan{Desired: plan.Desired{Bundle: b, Input: input, Rendered: rendered}, Changes: changes}}.run(ctx)
+	for _, unknown := range verdict.Unknown {
+		verdict.Warnings = append(verdict.Warnings, unknown.Error()+", so it will be left out")
+	}
+	return verdict.Warnings, err
 }
 
 // dryRun lets the API server judge objects. It knows rules that no library does, and they vary with its version.
 type dryRun struct {
 	*Verifier
-	*plan.Desired
+	*plan.Plan
 }
 
 // run tries the workloads, whatever the config has patched, and each update that may meet an immutable field.
 // The config's faults are config.Problems, and the bundle's match plan.ErrBlocked.
-func (d dryRun) run(ctx context.Context, changes []plan.Change) (warnings []string, err error) {
+func (d dryRun) run(ctx context.Context) (verdict Verdict, err error) {
 	var (
 		problems config.Problems
 		others   []error
 	)
-	for _, change := range changes {
+	for _, change := range d.Changes {
 		if !d.worthTrying(change) {
 			continue
 		}
 		said, err := d.try(ctx, change)
+		if len(d.RefusedByDeadWebhooks(err)) > 0 {
+			continue // The write will get past it.
+		}
 		for _, warning := range said {
-			warnings = append(warnings, change.Object.String()+": "+warning)
+			verdict.Warnings = append(verdict.Warnings, change.Object.String()+": "+warning)
 		}
 		if kube.IsImmutable(err) && change.Live != nil {
 			if err = plan.CheckReplaceable(change.Live, err); err == nil {
@@ -69,12 +76,16 @@ func (d dryRun) run(ctx context.Context, changes []plan.Change) (warnings []stri
 				problems = append(problems, problem)
 			}
 		}
-		others = append(others, err)
+		if unknown, ok := errors.AsType[plan.UnknownFields](err); ok {
+			verdict.Unknown = append(verdict.Unknown, unknown)
+		} else {
+			others = append(others, err)
+		}
 	}
 	if len(problems) > 0 {
-		return warnings, problems
+		return Verdict{Warnings: verdict.Warnings}, problems
 	}
-	return warnings, errors.Join(others...)
+	return verdict, errors.Join(others...)
 }
 
 func (d dryRun) worthTrying(change plan.Change) bool {
@@ -93,10 +104,12 @@ func (d dryRun) worthTrying(change plan.Change) bool {
 func (d dryRun) try(ctx context.Context, change plan.Change) ([]string, error) {
 	switch {
 	case change.Live == nil:
-		if warnings, err := d.send(ctx, change.Object, ""); !apierrors.IsConflict(err) {
+		if warnings, err := d.send(ctx, change.Object, ""); kube.IsOverQuota(err) && len(d.DeleteFirst) > 0 {
+			return warnings, nil
+		} else if !apierrors.IsConflict(err) {
 			return warnings, err
 		}
-	case !change.Object.IsWorkload() || change.Action == plan.Update && !change.SwitchesToRecreate():
+	case change.Rivals == nil && (!change.Object.IsWorkload() || change.Action == plan.Update):
 		return d.send(ctx, change.Object, change.Live.UID)
 	}
 	// Its name is taken, or the update would be refused for a reason that the apply takes out of its way.
@@ -108,7 +121,16 @@ const trialSuffix = "-olmx-try"
 func (d dryRun) tryAsNew(ctx context.Context, obj manifest.Object) ([]string, error) {
 	const longest = 63 - len(trialSuffix)
 	obj.Name = strings.TrimRight(obj.Name[:min(len(obj.Name), longest)], ".") + trialSuffix
-	return d.send(ctx, obj, "")
+	warnings, err := d.send(ctx, obj, "")
+	return warnings, ignoreQuota(err)
+}
+
+// ignoreQuota is for a dry run that creates what the real change does not.
+func ignoreQuota(err error) error {
+	if kube.IsOverQuota(err) {
+		return nil
+	}
+	return err
 }
 
 func (d dryRun) send(ctx context.Context, obj manifest.Object, uid types.UID) ([]string, error) {
@@ -124,7 +146,7 @@ func (d dryRun) send(ctx context.Context, obj manifest.Object, uid types.UID) ([
 		}
 	}
 	// That namespace's Pod Security level says nothing about a namespace that has none yet.
-	return slices.DeleteFunc(applied.Warnings, func(w string) bool { return strings.Contains(w, "PodSecurity") }), err
+	return slices.DeleteFunc(applied.Warnings, func(w string) bool { return strings.Contains(w, "PodSecurity") }), ignoreQuota(err)
 }
 
 // attribute sorts the server's refusal of obj into the config's problems and the bundle's fault.
@@ -146,7 +168,10 @@ func (d dryRun) attribute(ctx context.Context, obj manifest.Object, refusal erro
 		return nil, errors.Join(refusal, err)
 	}
 	if i := slices.IndexFunc(authors, func(o manifest.Object) bool { return o.Kind == obj.Kind && o.Name == obj.Name }); i >= 0 {
-		if _, err := d.tryAsNew(ctx, authors[i]); err != nil {
+		switch _, err := d.tryAsNew(ctx, authors[i]); {
+		case len(kube.UnknownFields(err, authors[i])) > 0 && len(kube.UnknownFields(refusal, obj)) > 0:
+			return nil, plan.UnknownFields{Ref: obj.Ref, Paths: kube.UnknownFields(refusal, obj)}
+		case err != nil:
 			return nil, plan.Blocked("the API server refuses the bundle's %s: %s", obj.Ref, describe(causes))
 		}
 	}

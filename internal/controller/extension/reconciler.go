@@ -4,6 +4,7 @@ package extension
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/pipeline"
+	"olmx.dev/olmx/internal/plan"
 )
 
 // Finalizer holds an extension until its deletion policy is carried out.
@@ -37,10 +39,19 @@ type reconciler struct {
 	triggers *triggers
 
 	written lastWrites
+	fights  fights
+	lanes   *lanes
 }
 
 // Reconcile takes the next steps for one extension, and never waits: a watch or a timer brings it back.
 func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	leave, err := r.lanes.enter(ctx, request.Name)
+	if err != nil {
+		return ctrl.Result{}, nil // Shutting down.
+	}
+	var result outcome
+	defer func() { leave(result.problem() != nil) }()
+
 	ext, err := r.get(ctx, request.Name)
 	if apierrors.IsNotFound(err) {
 		r.forget(request.Name)
@@ -54,8 +65,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		return r.retry(ext, err)
 	}
 
-	var result outcome
-	switch {
+	switch pause := r.fights.pause(ext); {
+	case pause > 0:
+		return ctrl.Result{RequeueAfter: pause}, nil
 	case ext.DeletionTimestamp != nil && !isHeld(ext):
 		return ctrl.Result{}, nil
 	case ext.DeletionTimestamp != nil:
@@ -94,7 +106,8 @@ func (r *reconciler) retry(ext *v1.ClusterExtension, err error) (ctrl.Result, er
 func (r *reconciler) get(ctx context.Context, name string) (*v1.ClusterExtension, error) {
 	var ext v1.ClusterExtension
 	err := r.client.Get(ctx, client.ObjectKey{Name: name}, &ext)
-	if err == nil && r.written.isAhead(&ext) {
+	// A removal must follow the deletion policy that is in force now.
+	if err == nil && (r.written.isAhead(&ext) || ext.DeletionTimestamp != nil) {
 		ext = v1.ClusterExtension{}
 		err = r.uncached.Get(ctx, client.ObjectKey{Name: name}, &ext)
 	}
@@ -117,6 +130,9 @@ func (r *reconciler) forget(name string) {
 	r.backoff.Forget(name)
 	r.written.forget(name)
 	r.pulls.forget(name)
+	r.fights.forget(name)
+	r.lanes.forget(name)
+	r.pipeline.Forget(name)
 	r.triggers.forget(name)
 	forgetMetrics(name)
 }
@@ -143,6 +159,12 @@ func (r *reconciler) requeueAfter(ext *v1.ClusterExtension, result outcome) time
 			first = settling
 		}
 		next = min(next, max(first, r.clock.Since(result.since)/4), 30*time.Second)
+		if result.err == nil && slices.ContainsFunc(result.waiting, func(wait plan.Wait) bool { return wait.Working }) {
+			next = 100 * time.Millisecond
+		}
+	}
+	if r.fights.warning(ext.Name) != "" {
+		next = min(next, truce)
 	}
 	if result.Plan != nil && !result.Plan.RenewAt.IsZero() {
 		next = min(next, max(time.Second, result.Plan.RenewAt.Sub(r.clock.Now())))

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/apply"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/format/message"
@@ -72,16 +73,18 @@ func addsToStatus(ext *v1.ClusterExtension, status v1.ClusterExtensionStatus, re
 		slices.Contains([]string{v1.ReasonRollingOut, v1.ReasonProgressDeadlineExceeded, v1.ReasonPaused}, last.Reason)
 }
 
-func (r *reconciler) reportRepairs(ext *v1.ClusterExtension, repaired []manifest.Ref) {
-	if len(repaired) > 0 {
-		r.triggers.repaired(ext.Name)
-		r.event(ext, corev1.EventTypeNormal, "Repaired", "restored:\n"+lines(repaired))
+func (r *reconciler) reportWrites(ext *v1.ClusterExtension, applied apply.Result) {
+	if len(applied.Repaired) > 0 {
+		r.event(ext, corev1.EventTypeNormal, "Repaired", "restored:\n"+lines(applied.Repaired))
+	}
+	for _, event := range applied.Events {
+		r.event(ext, corev1.EventTypeWarning, event.Reason, event.Note)
 	}
 }
 
 func (r *reconciler) reportRetained(ext *v1.ClusterExtension, retained []manifest.Ref) {
 	if len(retained) > 0 {
-		r.event(ext, corev1.EventTypeNormal, "DataKept", "these have resources, and stay for the next install:\n"+lines(retained))
+		r.event(ext, corev1.EventTypeNormal, "DataKept", "these hold data, and stay for the next install:\n"+lines(retained))
 	}
 }
 

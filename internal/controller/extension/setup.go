@@ -33,9 +33,6 @@ import (
 	"olmx.dev/olmx/internal/render"
 )
 
-// workers is enough to keep an API server busy, since none of them ever waits for a registry or a pod.
-const workers = 8
-
 // Options configure the reconciler.
 type Options struct {
 	// Namespace is the controller's own.
@@ -45,6 +42,8 @@ type Options struct {
 	CertProvider render.CertProvider
 	// Clock times deadlines and certificates. It defaults to the real one.
 	Clock clock.PassiveClock
+	// InCluster says that the controller runs in a pod, and so can reach Services.
+	InCluster bool
 }
 
 // Setup adds the reconciler to a manager.
@@ -62,6 +61,7 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 		events:   mgr.GetEventRecorder("olmx"),
 		clock:    opts.Clock,
 		backoff:  newBackoff[string](),
+		lanes:    newLanes(),
 	}
 	if err := setupDisarming(mgr, cluster); err != nil {
 		return err
@@ -84,13 +84,13 @@ func newBackoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
 // start runs once this replica leads, before the first reconcile.
 func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue workqueue.TypedDelayingInterface[reconcile.Request], opts Options) {
 	r.triggers = &triggers{ctx: ctx, client: cluster, queue: queue, interests: map[string]*interest{}}
-	installed := observe.NewWatcher(ctx, cluster, r.triggers.objectChanged)
+	installed := observe.NewWatcher(ctx, cluster, r.triggers.wakeAfter)
 	r.pulls = newPulls(ctx, func(ctx context.Context, extension, ref string) (pipeline.Pulled, error) {
 		return r.pipeline.PullImage(ctx, opts.Images, extension, ref)
 	}, r.triggers.wake)
 	r.pipeline = pipeline.New(pipeline.Options{
 		Client: cluster, Namespace: opts.Namespace, CertProvider: opts.CertProvider,
-		Catalogs: opts.Catalogs, Pull: r.pulls.get, Reader: installed, Clock: opts.Clock,
+		Catalogs: opts.Catalogs, Pull: r.pulls.get, Reader: installed, Clock: opts.Clock, InCluster: opts.InCluster,
 	})
 	r.pipeline.Ledger.Preload()
 

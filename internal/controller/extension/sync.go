@@ -3,12 +3,15 @@ package extension
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/apply"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan"
@@ -35,9 +38,10 @@ func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension) (result
 	result.chosen = !errors.Is(result.Choice.Unresolved, catalog.ErrPending)
 	r.triggers.set(ext.Name, result.Plan, result.Refusal)
 	if result.Plan == nil {
+		result.warnings = []string{result.History.Damage}
 		return result
 	}
-	applied, err := r.pipeline.Apply(ctx, result.Plan)
+	applied, err := r.apply(ctx, result.Plan)
 	if result.err = err; applied.Head == nil {
 		result.Current = false
 		return result
@@ -45,11 +49,20 @@ func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension) (result
 	if result.Refusal == nil {
 		r.pulls.forget(ext.Name) // The ledger has the bundle now.
 	}
-	r.reportRepairs(ext, applied.Repaired)
+	if damage := result.History.Damage; damage != "" {
+		r.event(ext, corev1.EventTypeWarning, "LedgerDamaged", fmt.Sprintf("%s; olmx goes on with revision %d, from what runs", damage, applied.Head.Number))
+	}
 	result.head, result.since = applied.Head, r.waitingSince(ext, applied.Head)
 	result.waiting = r.explain(ctx, applied.Waiting, result.since)
-	result.warnings = append([]string{result.Warning}, result.Plan.Warnings(applied.Head)...)
+	result.warnings = append([]string{result.Warning, r.fights.warning(ext.Name)}, result.Plan.Warnings(applied.Head)...)
 	return result
+}
+
+func (r *reconciler) apply(ctx context.Context, steps *plan.Plan) (apply.Result, error) {
+	applied, err := r.pipeline.Apply(ctx, steps)
+	r.fights.note(steps, applied)
+	r.reportWrites(steps.Extension, applied)
+	return applied, err
 }
 
 // waitingSince returns when a rollout began, or when the pods of a finished one stopped being ready.
@@ -103,7 +116,7 @@ func (r *reconciler) remove(ctx context.Context, ext *v1.ClusterExtension) outco
 	if result.err = err; err != nil {
 		return result
 	}
-	applied, err := r.pipeline.Apply(ctx, steps)
+	applied, err := r.apply(ctx, steps)
 	if result.paused, result.waiting, result.err = steps.Paused, applied.Waiting, err; result.removed() {
 		r.reportRetained(ext, steps.Retained)
 	}

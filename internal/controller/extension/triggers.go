@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -23,12 +22,6 @@ import (
 	"olmx.dev/olmx/internal/plan/live"
 )
 
-// Repairs are immediate, until someone undoes each one at once. Then they come at this pace.
-const (
-	repairBurst    = 20
-	repairInterval = 5 * time.Second
-)
-
 // triggers knows what each extension waits for beyond its own objects, and queues it when that changes.
 type triggers struct {
 	ctx    context.Context // ends every watch
@@ -40,11 +33,9 @@ type triggers struct {
 }
 
 type interest struct {
-	groups         []string // of APIs that the cluster lacks
-	unmet          bool     // a requirement holds it back
-	watches        map[manifest.Ref]context.CancelFunc
-	repairs        *rate.Limiter
-	throttledUntil time.Time
+	groups  []string // of APIs that the cluster lacks
+	unmet   bool     // a requirement holds it back
+	watches map[manifest.Ref]context.CancelFunc
 }
 
 func (t *triggers) wake(extension string) { t.wakeAfter(extension, 0) }
@@ -125,30 +116,6 @@ func (t *triggers) wakeEach(concerned func(*interest) bool) {
 		if concerned(in) {
 			t.wake(extension)
 		}
-	}
-}
-
-// objectChanged wakes the owner of an installed object.
-func (t *triggers) objectChanged(extension string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var delay time.Duration
-	if in := t.interests[extension]; in != nil {
-		delay = time.Until(in.throttledUntil)
-	}
-	t.wakeAfter(extension, delay)
-}
-
-// repaired slows an extension down once it is in a fight over a field, say with its own operator.
-func (t *triggers) repaired(extension string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	in := t.interestOf(extension)
-	if in.repairs == nil {
-		in.repairs = rate.NewLimiter(rate.Every(repairInterval), repairBurst)
-	}
-	if !in.repairs.Allow() {
-		in.throttledUntil = time.Now().Add(repairInterval)
 	}
 }
 

@@ -23,6 +23,9 @@ var (
 	ValidatingWebhooks = schema.GroupKind{Group: AdmissionGroup, Kind: "ValidatingWebhookConfiguration"}
 )
 
+// AnchorKinds are the cluster-scoped kinds that may carry a note of what an extension runs, best first.
+var AnchorKinds = []schema.GroupKind{ClusterRoleBinding, CRD}
+
 // AdmissionGroup holds webhook configurations and admission policies.
 const AdmissionGroup = "admissionregistration.k8s.io"
 

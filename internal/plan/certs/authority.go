@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"maps"
 	"slices"
@@ -127,21 +128,34 @@ func (a *Authority) signer(now time.Time) KeyPair {
 
 // Inherit keeps a certificate that pods serve already, if one of the CAs that the API server trusts has signed it for
 // host. So neither a migration nor the loss of the authority interrupts a webhook.
-func (a *Authority) Inherit(host string, serving KeyPair, trusted []byte, now time.Time) {
+func (a *Authority) Inherit(host string, serving Serving, trusted []byte, now time.Time) bool {
 	pair, err := tls.X509KeyPair(serving.Cert, serving.Key)
 	roots := x509.NewCertPool()
 	if err != nil || !roots.AppendCertsFromPEM(trusted) {
-		return
+		return false
 	}
 	chains, err := pair.Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: roots, CurrentTime: now})
 	if err != nil {
-		return
+		return false
 	}
-	ca := KeyPair{Cert: encodeCert(chains[0][len(chains[0])-1].Raw)}
-	if !bytes.Contains(a.Bundle(), ca.Cert) {
-		a.CAs = slices.Insert(a.CAs, 0, ca)
+	a.trust(chains[0][len(chains[0])-1].Raw)
+	a.put(host, serving)
+	return true
+}
+
+// Replace makes the next Renew issue the successor of a certificate that only the pods still have. The CAs that the API
+// server trusts stay, so that those pods answer until they have rolled.
+func (a *Authority) Replace(host string, renewals int, trusted []byte) {
+	for block, rest := pem.Decode(trusted); block != nil; block, rest = pem.Decode(rest) {
+		a.trust(block.Bytes)
 	}
-	a.put(host, Serving{KeyPair: serving})
+	a.put(host, Serving{Renewals: renewals}) // No certificate counts as an expired one.
+}
+
+func (a *Authority) trust(der []byte) {
+	if ca := encodeCert(der); !bytes.Contains(a.Bundle(), ca) {
+		a.CAs = slices.Insert(a.CAs, 0, KeyPair{Cert: ca})
+	}
 }
 
 func later(a, b time.Time) time.Time {

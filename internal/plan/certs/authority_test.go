@@ -62,11 +62,11 @@ func TestOnlyATrustedCertificateIsInherited(t *testing.T) {
 	}
 	now := start.AddDate(0, 11, 0) // Past two thirds of its life.
 	var heir Authority
-	heir.Inherit(host, forger.Serving[host].KeyPair, earlier.Bundle(), now)
-	heir.Inherit("another.gate.svc", earlier.Serving[host].KeyPair, earlier.Bundle(), now)
+	heir.Inherit(host, forger.Serving[host], earlier.Bundle(), now)
+	heir.Inherit("another.gate.svc", earlier.Serving[host], earlier.Bundle(), now)
 	require.Empty(t, heir.CAs)
 
-	heir.Inherit(host, earlier.Serving[host].KeyPair, earlier.Bundle(), now)
+	heir.Inherit(host, earlier.Serving[host], earlier.Bundle(), now)
 	next, err := heir.Renew("gate", []string{host}, now)
 	require.NoError(t, err)
 	assert.Equal(t, earlier.Serving[host], heir.Serving[host], "it serves until the new CA is trusted")

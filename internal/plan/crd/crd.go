@@ -3,11 +3,9 @@ package crd
 
 import (
 	"fmt"
-	"slices"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
@@ -48,6 +46,12 @@ func (d *Definition) StorageVersion() string {
 	return ""
 }
 
+// Serves reports whether a version is served.
+func (d *Definition) Serves(name string) bool {
+	version := d.Version(name)
+	return version != nil && version.Served
+}
+
 // ConvertsByWebhook reports whether resources cannot change their version without the operator.
 func (d *Definition) ConvertsByWebhook() bool {
 	return d.Spec.Conversion != nil && d.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter
@@ -86,29 +90,4 @@ func (d *Definition) NameConflict() string {
 		return ""
 	}
 	return accepted.Reason + ": " + accepted.Message
-}
-
-// Scan is a version in which resources can be read now, and one whose new schema they will meet.
-type Scan struct{ From, To string }
-
-// Scans returns what must be checked before current becomes next.
-func Scans(current, next *Definition) []Scan {
-	var scans []Scan
-	if current.ConvertsByWebhook() && next.ConvertsByWebhook() {
-		for _, version := range current.Spec.Versions {
-			if version.Served {
-				scans = append(scans, Scan{version.Name, version.Name})
-			}
-		}
-	} else if from := current.ReadVersion(); from != "" {
-		scans = append(scans, Scan{from, from})
-		if !next.ConvertsByWebhook() && next.StorageVersion() != from {
-			// Nothing converts, so the next write prunes a resource to the new storage version's schema.
-			scans = append(scans, Scan{from, next.StorageVersion()})
-		}
-	}
-	return slices.DeleteFunc(scans, func(scan Scan) bool {
-		to := next.Version(scan.To)
-		return to == nil || equality.Semantic.DeepEqual(current.Version(scan.From).Schema, to.Schema)
-	})
 }

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -26,6 +27,22 @@ func (f Fields) Cover(obj manifest.Object) bool {
 // Overlap reports whether f owns any field of obj outside its metadata.
 func (f Fields) Overlap(obj manifest.Object) bool {
 	return tallyObject(gjson.Parse(string(f)).Map(), obj.Root()).owned > 0
+}
+
+// Touch reports whether f owns any field of obj.
+func (f Fields) Touch(obj manifest.Object) bool {
+	return tallyObject(gjson.Parse(string(f)).Map(), gjson.ParseBytes(obj.JSON())).owned > 0
+}
+
+// HasInItem reports whether f owns a field of the item of this name in a top-level list.
+func (f Fields) HasInItem(list, name, field string) bool {
+	return gjson.Parse(string(f)).Map()["f:"+list].Map()[`k:{"name":`+strconv.Quote(name)+`}`].Map()["f:"+field].Exists()
+}
+
+// setConversion is not true of an injector, which owns only the caBundle.
+func (f Fields) setConversion() bool {
+	return f.Has("spec", "conversion", "webhook", "conversionReviewVersions") ||
+		f.Has("spec", "conversion", "webhook", "clientConfig", "service") || f.Has("spec", "conversion", "webhook", "clientConfig", "url")
 }
 
 // Has reports whether f owns the field at a path, or anything below it.
@@ -67,7 +84,10 @@ func tallyValue(set, value gjson.Result) tally {
 
 func tallyObject(members map[string]gjson.Result, object gjson.Result) (t tally) {
 	for key, value := range object.ForEach {
-		t.add(tallyValue(members["f:"+key.Str], value))
+		set := members["f:"+key.Str]
+		if t.add(tallyValue(set, value)); key.Str == "emptyDir" && value.IsObject() && !set.Exists() {
+			t.missing++ // The one empty map that means something.
+		}
 	}
 	return t
 }

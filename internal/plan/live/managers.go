@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 
@@ -11,13 +12,14 @@ import (
 )
 
 // MergeManagers returns managedFields in which olmx's apply owns what olmx's own patches set, and with adopt, what an
-// earlier installer set. A field that another manager shares would stay for ever, once olmx no longer renders it.
-func MergeManagers(entries []metav1.ManagedFieldsEntry, obj manifest.Object, adopt bool) ([]metav1.ManagedFieldsEntry, error) {
+// earlier installer set, and the rivals, which may be nil, whoever set them. A field that another manager shares would stay for ever, once olmx no longer renders it.
+func MergeManagers(entries []metav1.ManagedFieldsEntry, obj manifest.Object, adopt bool, rivals *fieldpath.Set) ([]metav1.ManagedFieldsEntry, error) {
 	var (
 		merged []metav1.ManagedFieldsEntry
 		errs   []error
 	)
-	own := fieldpath.NewSet()
+	rivals = cmp.Or(rivals, fieldpath.NewSet())
+	own := rivals.Union(fieldpath.NewSet())
 	for _, entry := range entries {
 		if entry.FieldsV1 == nil || entry.Subresource != "" {
 			merged = append(merged, entry)
@@ -29,13 +31,13 @@ func MergeManagers(entries []metav1.ManagedFieldsEntry, obj manifest.Object, ado
 		switch {
 		case entry.Manager == manifest.FieldManager:
 			taken = fields
-		case !adopt:
+		case !adopt, entry.Manager == ExemptionManager:
 		case holdsData(obj.Ref):
 			taken = fields.Intersection(keysOf(obj))
 		case Fields(entry.FieldsV1.GetRawString()).Overlap(obj):
 			taken = fields
 		}
-		taken = taken.RecursiveDifference(neverTaken(obj))
+		taken = taken.RecursiveDifference(neverTaken(obj)).Union(fields.Difference(fields.RecursiveDifference(rivals)))
 		own = own.Union(taken)
 		if rest := fields.Difference(taken); !rest.Empty() && !IsOwnEntry(entry) {
 			errs = append(errs, setFields(&entry, rest))
@@ -79,7 +81,13 @@ var DataFields = []string{"data", "binaryData"}
 
 // neverTaken are the fields that olmx's next apply must not remove.
 func neverTaken(obj manifest.Object) *fieldpath.Set {
-	fields := fieldpath.NewSet(fieldpath.MakePathOrDie("metadata", "finalizers"))
+	fields := fieldpath.NewSet(
+		fieldpath.MakePathOrDie("metadata", "finalizers"),
+		fieldpath.MakePathOrDie("metadata", "annotations", MarkerAnnotation), fieldpath.MakePathOrDie("metadata", "labels", MarkerLabel),
+	)
+	if obj.Is(manifest.CRD) && !obj.Get("spec.conversion").Exists() {
+		fields.Insert(fieldpath.MakePathOrDie("spec", "conversion")) // Where it must go, a patch removes it.
+	}
 	if !obj.Get("spec.replicas").Exists() {
 		fields.Insert(fieldpath.MakePathOrDie("spec", "replicas"))
 	}

@@ -25,7 +25,13 @@ const (
 	FormerOwnerAnnotation = "olmx.dev/former-owner"
 	// SharerAnnotationPrefix, with an extension's name, marks a ClusterRole that this extension needs too.
 	SharerAnnotationPrefix = "shared.olmx.dev/"
+	// MarkerAnnotation holds a release.Marker, and the label MarkerLabel beside it the extension's namespace.
+	MarkerAnnotation = "olmx.dev/release"
+	MarkerLabel      = "olmx.dev/release-namespace"
 )
+
+// ExemptionManager is the field manager of the match conditions that lead past a dead webhook.
+const ExemptionManager = "olmx-exemption"
 
 // Object is the little that olmx keeps in memory of an object on the cluster.
 type Object struct {
@@ -43,12 +49,17 @@ type Object struct {
 	Installer   string // who else seems to have made it, for messages
 	Controlled  bool   // it has a controller's owner reference
 
+	Marker string
 	Stamp  string
 	Fields Fields // what olmx has applied and still owns
 	// Patched says that olmx owns fields through a plain patch, where no later apply would remove them.
 	Patched bool
 	// Scaled says that someone else has taken spec.replicas.
 	Scaled bool
+	// OthersConvert says that someone else has given a CRD its conversion webhook.
+	OthersConvert bool
+	// Exempted says that a webhook configuration has a field of ExemptionManager's.
+	Exempted bool
 	// Workload is set for Deployments and DaemonSets.
 	Workload *Workload
 	// JSON is the whole object, where a decision needs it.
@@ -69,6 +80,26 @@ func (o *Object) Into(typed any) error {
 		return fmt.Errorf("decode %s: %w", o.Ref, err)
 	}
 	return nil
+}
+
+// Version changes whenever the object's content does.
+func (o *Object) Version() string {
+	if o.Generation > 0 {
+		return fmt.Sprint(o.UID, "/", o.Generation)
+	}
+	return o.ResourceVersion
+}
+
+// Contender returns the field manager that was the last to write one of obj's fields, other than olmx's apply.
+func (o *Object) Contender(obj manifest.Object) (manager string) {
+	var last string
+	for _, entry := range o.Get("metadata.managedFields").Array() {
+		name, at := entry.Get("manager").Str, entry.Get("time").Str
+		if name != manifest.FieldManager && at >= last && Fields(entry.Get("fieldsV1").Raw).Touch(obj) {
+			manager, last = name, at
+		}
+	}
+	return manager
 }
 
 // Parse summarises the server's JSON. For a workload that must be the whole object.
@@ -120,6 +151,7 @@ func FromMetadata(kind manifest.Ref, meta *metav1.ObjectMeta) *Object {
 		FromOLMv1:       manifest.InstalledByOLMv1(kind, meta),
 		Controlled:      metav1.GetControllerOfNoCopy(meta) != nil,
 		Stamp:           meta.Annotations[StampAnnotation],
+		Marker:          meta.Annotations[MarkerAnnotation],
 	}
 	for key := range meta.Annotations {
 		if sharer, ok := strings.CutPrefix(key, SharerAnnotationPrefix); ok {
@@ -136,6 +168,12 @@ func FromMetadata(kind manifest.Ref, meta *metav1.ObjectMeta) *Object {
 			obj.Fields = Fields(entry.FieldsV1.GetRawString())
 		case entry.Manager == manifest.FieldManager:
 			obj.Patched = Fields(entry.FieldsV1.GetRawString()).Has("spec")
+		case entry.Manager == ExemptionManager:
+			obj.Exempted = true
+		case kind.Is(manifest.CRD):
+			// Whoever owns the versions too has installed the CRD, unless olmx has.
+			fields := Fields(entry.FieldsV1.GetRawString())
+			obj.OthersConvert = obj.OthersConvert || fields.setConversion() && (obj.Stamp != "" || !fields.Has("spec", "versions"))
 		case kind.Is(manifest.Deployment):
 			othersOwnReplicas = othersOwnReplicas || Fields(entry.FieldsV1.GetRawString()).Has("spec", "replicas")
 		}

@@ -13,8 +13,8 @@ import (
 // Workload is the state of a Deployment or a DaemonSet.
 type Workload struct {
 	Selector *metav1.LabelSelector
-	// Rolling says that it is updated pod by pod, and so has a rollingUpdate block.
-	Rolling bool
+	// Down says that none of its pods is ready, and ScaledDown that it is meant to have none.
+	Down, ScaledDown bool
 	// Nodes is how many nodes a DaemonSet selects.
 	Nodes int32
 	// Waiting says what it lacks, and is empty once all of its pods are up to date and available.
@@ -25,8 +25,10 @@ const notObserved = "its rollout has not started"
 
 func fromDeployment(d *appsv1.Deployment) *Object {
 	obj := FromMetadata(manifest.Ref{APIVersion: "apps/v1", Kind: manifest.Deployment.Kind}, &d.ObjectMeta)
-	obj.Workload = &Workload{Selector: d.Spec.Selector, Rolling: d.Spec.Strategy.RollingUpdate != nil}
 	want, status := ptr.Deref(d.Spec.Replicas, 1), d.Status
+	obj.Workload = &Workload{Selector: d.Spec.Selector, Down: status.ReadyReplicas == 0, ScaledDown: want == 0}
+	// The scale subresource omits a zero, so nobody comes to own it.
+	obj.Scaled = obj.Scaled || want == 0 && obj.Fields != "" && !obj.Fields.Has("spec", "replicas")
 	switch {
 	case status.ObservedGeneration < d.Generation:
 		obj.Workload.Waiting = notObserved
@@ -40,14 +42,14 @@ func fromDeployment(d *appsv1.Deployment) *Object {
 
 func fromDaemonSet(d *appsv1.DaemonSet) *Object {
 	obj := FromMetadata(manifest.Ref{APIVersion: "apps/v1", Kind: manifest.DaemonSet.Kind}, &d.ObjectMeta)
-	obj.Workload = &Workload{Selector: d.Spec.Selector, Rolling: d.Spec.UpdateStrategy.RollingUpdate != nil, Nodes: d.Status.DesiredNumberScheduled}
+	obj.Workload = &Workload{Selector: d.Spec.Selector, Down: d.Status.NumberReady == 0, Nodes: d.Status.DesiredNumberScheduled}
 	want, status := d.Status.DesiredNumberScheduled, d.Status
 	switch {
 	case status.ObservedGeneration < d.Generation:
 		obj.Workload.Waiting = notObserved
 	case want == 0:
 		obj.Workload.Waiting = "it selects no node"
-	case obj.Workload.Rolling && status.UpdatedNumberScheduled < want || status.NumberAvailable < want:
+	case d.Spec.UpdateStrategy.RollingUpdate != nil && status.UpdatedNumberScheduled < want || status.NumberAvailable < want:
 		obj.Workload.Waiting = podsPending(want)
 	}
 	return obj

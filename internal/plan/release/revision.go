@@ -57,6 +57,8 @@ type Record struct {
 	Previous *Installed `json:"previous,omitempty"`
 	// Stale lists what earlier revisions had, this one lacks, and has not been pruned.
 	Stale []manifest.Ref `json:"stale,omitempty"`
+	// Predecessors names the removed extensions whose operator this one has adopted. What they left is in Stale.
+	Predecessors []string `json:"predecessors,omitempty"`
 
 	Certificates    []Certificate    `json:"certificates,omitempty"`
 	FixedReplicas   []string         `json:"fixedReplicas,omitempty"`
@@ -132,6 +134,9 @@ func (r *Revision) Inventory() []manifest.Ref {
 	for _, cert := range r.Certificates {
 		refs = append(refs, cert.Ref(r.Namespace))
 	}
+	if anchor, added := r.Anchor(); added {
+		refs = append(refs, anchor)
+	}
 	return refs
 }
 
@@ -145,6 +150,18 @@ func (r *Revision) Object(ref manifest.Ref) (manifest.Object, bool) {
 	return manifest.Object{}, false
 }
 
+// With returns a copy of r in which obj stands in for the object of its identity, and a warning says why.
+func (r *Revision) With(obj manifest.Object, warning string) *Revision {
+	changed := *r
+	changed.Objects, changed.Warnings = slices.Clone(r.Objects), append(slices.Clip(r.Warnings), warning)
+	for i := range changed.Objects {
+		if changed.Objects[i].ID() == obj.ID() {
+			changed.Objects[i] = obj
+		}
+	}
+	return &changed
+}
+
 // Ref names the certificate's Secret.
 func (c Certificate) Ref(namespace string) manifest.Ref {
 	return manifest.Ref{APIVersion: "v1", Kind: manifest.Secret.Kind, Namespace: namespace, Name: c.Secret}
@@ -156,12 +173,29 @@ type History struct {
 	Head *Revision
 	// Installed is the bundle that was healthy last. It has no digest when only the status remembers it.
 	Installed *Bundle
+	// InstalledRevision is its number, if that is known.
+	InstalledRevision int
 	// Inventory lists what earlier rollouts may have put on the cluster.
 	Inventory []manifest.Ref
 	// Healthy lists the bundles that were healthy, newest first. It is read only when the spec pins another version.
 	Healthy []Bundle
 	// Stored lists the BundleID of each bundle in the ledger.
 	Stored []string
+
+	// Marker is the extension's own, and Orphans are those that removed extensions have left for its namespace.
+	// Both are read only while there is no Head.
+	Marker  *Marker
+	Orphans []Marker
+	// Damage says what is wrong with a ledger that should have a Head.
+	Damage string
+}
+
+// Previous returns the last healthy revision, or nil.
+func (h History) Previous() *Installed {
+	if h.Installed == nil {
+		return nil
+	}
+	return &Installed{Revision: h.InstalledRevision, Bundle: *h.Installed}
 }
 
 // HasBundle reports whether the ledger holds the bundle with this digest.

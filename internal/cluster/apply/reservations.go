@@ -1,0 +1,46 @@
+package apply
+
+import (
+	"maps"
+	"sync"
+
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan"
+)
+
+// reservations holds the objects that each extension is about to create or adopt. Two that race for several objects
+// would otherwise win some each, and block one another for good.
+type reservations struct {
+	mu     sync.Mutex
+	owners map[manifest.ID]string
+}
+
+// replace reserves all that a plan needs in place of what its extension held, or else nothing.
+func (r *reservations) replace(p *plan.Plan) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	extension, wanted := p.Extension.Name, p.Acquires()
+	maps.DeleteFunc(r.owners, func(_ manifest.ID, owner string) bool { return owner == extension })
+	var conflicts plan.Conflicts
+	for _, ref := range wanted {
+		if owner, taken := r.owners[ref.ID()]; taken {
+			conflicts = append(conflicts, plan.Conflict{Ref: ref, Owner: "the ClusterExtension " + owner})
+		}
+	}
+	if len(conflicts) > 0 {
+		return conflicts.Err()
+	}
+	if r.owners == nil {
+		r.owners = map[manifest.ID]string{}
+	}
+	for _, ref := range wanted {
+		r.owners[ref.ID()] = extension
+	}
+	return nil
+}
+
+func (r *reservations) release(extension string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.owners, func(_ manifest.ID, owner string) bool { return owner == extension })
+}

@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/blang/semver/v4"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/live"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+// NewHistory returns what the ledger's head, which may be nil, and the status say of an extension. newest is the highest
+// number among the ledger's revisions, whether or not it can be read.
+func NewHistory(ext *v1.ClusterExtension, head *release.Revision, newest int) release.History {
+	history := release.History{Inventory: head.Inventory()}
+	installed, status := head.Installed(), ext.Status.Install
+	switch {
+	case head == nil && newest > 0:
+		history.Damage = fmt.Sprintf("revision %d of the ledger is damaged, or what followed it is lost", newest)
+	case head == nil && status != nil:
+		history.Damage = "the ledger is lost"
+	case head == nil:
+	case isBehind(head, status):
+		history.Damage, installed = fmt.Sprintf("the ledger ends at revision %d, but revision %d runs", head.Number, status.Revision), nil
+	case head.UID == ext.UID:
+		history.Head = head
+	case !mayBeOf(ext, head.Bundle.Package):
+		installed = nil // Only its name is this extension's. What it left is still pruned.
+	}
+	if installed != nil {
+		history.Installed, history.InstalledRevision = &installed.Bundle, installed.Revision
+	} else if status != nil {
+		history.Installed = &release.Bundle{Package: status.Package, Name: status.Bundle.Name, Version: status.Bundle.Version, Release: status.Bundle.Release}
+		history.InstalledRevision = int(status.Revision)
+	}
+	return history
+}
+
+// isBehind recognises a ledger from an old backup. To repair from it would be a downgrade.
+func isBehind(head *release.Revision, status *v1.ClusterExtensionInstallStatus) bool {
+	return status != nil && int(status.Revision) > head.Number && head.Installed() != nil &&
+		compareVersions(status.Bundle.Version, head.Installed().Bundle.Version) > 0
+}
+
+// compareVersions takes versions that the loader has checked.
+func compareVersions(a, b string) int {
+	first, _ := semver.ParseTolerant(a)
+	second, _ := semver.ParseTolerant(b)
+	return first.Compare(second)
+}
+
+func mayBeOf(ext *v1.ClusterExtension, pkg string) bool {
+	return ext.Spec.Source.Catalog == nil || ext.Spec.Source.Catalog.PackageName == pkg
+}
+
+// WithMarkers adds to a history without a head what the cluster itself says. anchors are those of the extension's namespace.
+func WithMarkers(ext *v1.ClusterExtension, history release.History, anchors []*live.Object) release.History {
+	adopts := ext.Annotations[v1.AnnotationAdopt] == "true" && ext.Spec.Source.Catalog != nil
+	for _, anchor := range anchors {
+		marker, ok := release.DecodeMarker(anchor.Marker)
+		orphaned := anchor.Owner == "" && strings.HasPrefix(anchor.FormerOwner, marker.Extension+"/")
+		if !ok || !orphaned && anchor.Owner != marker.Extension {
+			continue
+		}
+		if orphaned && marker.Extension != ext.Name {
+			history.Orphans = append(history.Orphans, marker)
+		}
+		if mayBeOf(ext, marker.Bundle.Package) && (marker.Extension == ext.Name || orphaned && adopts && history.Marker == nil) {
+			history.Marker = &marker
+		}
+	}
+	marker, status := history.Marker, ext.Status.Install
+	if marker == nil {
+		return history
+	}
+	history.Inventory = union(history.Inventory, marker.Inventory)
+	// The status is of this very ClusterExtension, where a marker may have come back with a backup.
+	if status == nil || status.Bundle.Name == marker.Bundle.Name {
+		if history.Installed == nil || history.Installed.Name != marker.Bundle.Name {
+			history.InstalledRevision = 0
+		}
+		history.Installed = &marker.Bundle
+	}
+	return history
+}
+
+// succeedOrphans makes a new revision answer for all that was left by the extensions whose operator it adopts.
+func (d *Desired) succeedOrphans() {
+	rev := d.Revision
+	if head := d.History.Head; head != nil && len(head.Stale) > 0 {
+		rev.Predecessors = head.Predecessors
+	}
+	for _, orphan := range d.History.Orphans {
+		sameOperator := orphan.Bundle.Package == rev.Bundle.Package || slices.ContainsFunc(orphan.Inventory, func(ref manifest.Ref) bool {
+			_, shipped := rev.Object(ref)
+			return shipped && ref.IsWorkload()
+		})
+		if sameOperator && d.annotated(v1.AnnotationAdopt) {
+			rev.Predecessors = append(rev.Predecessors, orphan.Extension)
+			d.History.Inventory = union(d.History.Inventory, orphan.Inventory)
+		}
+	}
+}

@@ -1,0 +1,58 @@
+package plan
+
+import (
+	"encoding/json"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/live"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+// markerManager owns the marker, so that no apply of its anchor removes it.
+const markerManager = "olmx-release"
+
+// writeMarker notes on the revision's anchor that its bundle is healthy, and takes that note off any former anchor.
+func (p *planner) writeMarker() []Task {
+	marker := release.Marker{Extension: p.Extension.Name, Bundle: p.Revision.Bundle, Inventory: append(p.refs(), p.Retained...)}
+	for _, obj := range p.Revision.Objects {
+		if obj.Annotations[KeptTemplateAnnotation] != "" {
+			marker.KeptTemplates = append(marker.KeptTemplates, obj.Name)
+		}
+	}
+	var task Task
+	anchor, added := p.Revision.Anchor()
+	current, value := p.seen.Get(anchor), marker.Encode()
+	switch {
+	case p.conflicts.has(anchor):
+		return nil
+	case added && (current == nil || current.Owner == ""):
+		task = Task{Apply{Object: p.emptyBinding(anchor), Live: current, Bookkeeping: true}}
+	}
+	if current == nil || current.Marker != value {
+		task = append(task, markerPatch(anchor, set(map[string]string{live.MarkerLabel: p.Revision.Namespace}), set(map[string]string{live.MarkerAnnotation: value})))
+	}
+	for _, other := range p.owned(append(p.refs(), p.Retained...)) {
+		if other.Marker != "" && other.ID() != anchor.ID() && other.Namespace == "" {
+			task = append(task, removeMarker(other.Ref))
+		}
+	}
+	return each([]Task{task}, func(task Task) Task { return task })
+}
+
+// emptyBinding grants nothing to nobody.
+func (p *planner) emptyBinding(ref manifest.Ref) manifest.Object {
+	role := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: manifest.ClusterRole.Kind, Name: ref.Name}
+	return manifest.Object{Ref: ref, Labels: manifest.OwnerLabels(p.Extension.Name), Body: json.RawMessage(`{"roleRef":` + toJSON(role) + `}`)}
+}
+
+func markerPatch(ref manifest.Ref, labels, annotations map[string]*string) Patch {
+	patch := metadataPatch{Labels: labels, Annotations: annotations}.of(ref)
+	patch.Manager, patch.IfExists = markerManager, true
+	return patch
+}
+
+func removeMarker(ref manifest.Ref) Patch {
+	return markerPatch(ref, unset(live.MarkerLabel), unset(live.MarkerAnnotation))
+}
