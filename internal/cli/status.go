@@ -76,6 +76,7 @@ func newStatusCommand() *cobra.Command {
 			return err
 		}
 		if len(args) == 0 {
+			warnOfAbandoned(cmd, engine, statuses)
 			err = printStatuses(cmd.OutOrStdout(), statuses, *output)
 		} else {
 			err = printStatus(cmd, engine, statuses[0], *output)
@@ -86,6 +87,17 @@ func newStatusCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// warnOfAbandoned names the operators whose ClusterExtension went without its cleanup.
+func warnOfAbandoned(cmd *cobra.Command, engine *pipeline.Pipeline, statuses []extensionStatus) {
+	recorded, _ := engine.Ledger.Extensions(cmd.Context()) // Not everyone may read the ledger.
+	for _, name := range recorded {
+		if !slices.ContainsFunc(statuses, func(s extensionStatus) bool { return s.Name == name }) {
+			printWarnings(cmd, fmt.Sprintf("the ledger has %s, but there is no such ClusterExtension, and its operator may still run; "+
+				"create it again to manage or remove it", name))
+		}
+	}
 }
 
 func readStatuses(ctx context.Context, client *kube.Client, names []string) ([]extensionStatus, error) {

@@ -91,8 +91,10 @@ func (p *planner) owns(obj *live.Object) bool {
 		return p.isDisputed(obj) && !p.seen.Claimed[obj.ID()]
 	case former == "":
 		return obj.Fields != ""
+	case former == p.Extension.Name:
+		return p.Direction != Remove // What a removal has let go stays so, whatever its next pass finds.
 	default:
-		return former == p.Extension.Name || slices.Contains(p.Revision.Predecessors, former) || obj.Namespace != "" && obj.Fields != ""
+		return slices.Contains(p.Revision.Predecessors, former) || obj.Namespace != "" && obj.Fields != ""
 	}
 }
 

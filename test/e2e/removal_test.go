@@ -79,3 +79,20 @@ func TestRemovalAfterAFailedInstallWithoutTheNamespace(t *testing.T) {
 	ext.Edit(harness.Annotation(v1.AnnotationPaused, "false")).Gone()
 	harness.Eventually(t, func(t *assert.CollectT) { assert.Empty(t, ext.Remains()) })
 }
+
+func TestOrphanPropagationOverrulesDelete(t *testing.T) {
+	t.Parallel()
+	operator := harness.NewOperator("cascade", "1.0.0")
+	ext := cluster.Install(t, operator, harness.Policy(v1.DeletionPolicyDelete))
+	cluster.Create(t, operator.Widget("v1", "precious", map[string]any{"size": 1}))
+	pods := ext.Pods()
+
+	// The pause stands for a controller that is down while the garbage collector removes its finalizer.
+	ext.Edit(harness.Annotation(v1.AnnotationPaused, "true")).Says(v1.ReasonPaused)
+	cluster.Kubectl(t, "delete", "clusterextension", ext.Name, "--cascade=orphan", "--wait=false")
+	harness.Eventually(t, func(t *assert.CollectT) { assert.NotContains(t, ext.Get().Finalizers, "orphan") })
+	ext.Edit(harness.Annotation(v1.AnnotationPaused, "false")).Gone()
+	assert.Empty(t, ext.Remains())
+	assert.Equal(t, pods, ext.Pods())
+	assert.EqualValues(t, 1, widgetSpec(t, operator, "v1", "precious")["size"])
+}

@@ -134,3 +134,18 @@ func TestAnAPIServiceGetsItsCA(t *testing.T) {
 	ext.Delete()
 	harness.Eventually(t, func(t *assert.CollectT) { assert.Empty(t, ext.Remains()) })
 }
+
+func TestADeadWebhookStopsNoRemoval(t *testing.T) {
+	t.Parallel()
+	operator := harness.NewOperator("jailer", "1.0.0")
+	ext := cluster.Install(t, operator.Guarding(operator.Group(), "widgets"), harness.Policy(v1.DeletionPolicyDelete))
+	stop := ext.ServeWebhooks()
+	cluster.Create(t, operator.Widget("v1", "data", nil))
+	stop()
+
+	// While a pod is behind it, it is the operator's to answer.
+	ext.StartDeleting().Says(v1.ReasonRetrying, "failed calling webhook")
+	ext.Crash()
+	ext.Gone()
+	assert.Contains(t, ext.Tells("WebhookBypassed"), "olmx's own requests")
+}

@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,7 +17,13 @@ import (
 // The garbage collector carries out "kubectl delete --cascade=orphan" at once, whether or not olmx runs, and leaves
 // only one trace: dependents lose their owner reference. So each extension has one dependent, an empty Secret.
 
-func dependentID(owner types.UID) string { return "owner" + manifest.HashSuffix(string(owner), 5) }
+const dependentPrefix = "owner"
+
+func dependentID(owner types.UID) string {
+	return dependentPrefix + manifest.HashSuffix(string(owner), 5)
+}
+
+func (e entry) isDependent() bool { return strings.HasPrefix(e.blob, dependentPrefix) }
 
 // EnsureDependent creates an extension's dependent, unless it has one.
 func (l *Ledger) EnsureDependent(ctx context.Context, ext *v1.ClusterExtension) error {

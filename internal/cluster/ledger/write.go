@@ -166,7 +166,10 @@ func (l *Ledger) Purge(ctx context.Context, extension string) error {
 		return err
 	}
 	defer l.heads.drop(extension)
-	return l.deleteAll(ctx, extension, entries, func(entry) bool { return true })
+	if err := l.deleteAll(ctx, extension, entries, func(e entry) bool { return !e.isDependent() }); err != nil {
+		return err
+	}
+	return l.deleteAll(ctx, extension, entries, entry.isDependent) // Last, since it may say that nothing else is to be deleted.
 }
 
 func (l *Ledger) deleteAll(ctx context.Context, extension string, entries []entry, selected func(entry) bool) error {
