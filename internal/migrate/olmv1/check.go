@@ -129,7 +129,7 @@ func (c *checker) prepare(ctx context.Context) (err error) {
 			return err
 		}
 		c.first.Revision.Number, c.first.Revision.State, c.first.Revision.Created = 1, release.Deployed, time.Now()
-		history = plan.NewHistory(c.object, c.first.Revision)
+		history = plan.NewHistory(c.object, c.first.Revision, 0)
 		c.Notef("its upgrade to %s has not finished, and goes on as revision 2", running.bundle.Name)
 	}
 	if c.next, err = c.render(ctx, running, history); err != nil {

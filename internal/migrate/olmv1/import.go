@@ -123,7 +123,7 @@ func (t *Takeover) rollOut(ctx context.Context, ext *Extension, next *plan.Desir
 			if stored == nil {
 				return false, cmp.Or(err, errors.New("its ledger has gone"))
 			}
-			desired = plan.Resume(ext.object, plan.NewHistory(ext.object, stored))
+			desired = plan.Resume(ext.object, plan.NewHistory(ext.object, stored, 0))
 		}
 		stages := t.newPipeline(desired.Revision)
 		steps, err := stages.Plan(ctx, desired)
