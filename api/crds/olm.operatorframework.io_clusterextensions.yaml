@@ -556,6 +556,9 @@ spec:
                     api:
                       description: api is the required API, as GROUP/VERSION/KIND.
                       type: string
+                    missing:
+                      description: missing says that the cluster lacks it.
+                      type: boolean
                     next:
                       description: next says that it is not the installed bundle that
                         needs it, but the one that should follow.

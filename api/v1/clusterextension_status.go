@@ -90,6 +90,10 @@ type Requirement struct {
 	// next says that it is not the installed bundle that needs it, but the one that should follow.
 	// +optional
 	Next bool `json:"next,omitempty"`
+
+	// missing says that the cluster lacks it.
+	// +optional
+	Missing bool `json:"missing,omitempty"`
 }
 
 // RevisionSummary is one line of "olmx history".

@@ -35,6 +35,7 @@ const (
 	ReasonBlocked                  = "Blocked"
 	ReasonProgressDeadlineExceeded = "ProgressDeadlineExceeded"
 	ReasonPaused                   = "Paused"
+	ReasonOutsideWindow            = "OutsideWindow"
 
 	ReasonProbesSucceeded = "ProbesSucceeded"
 	ReasonProbeFailure    = "ProbeFailure"

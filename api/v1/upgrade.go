@@ -117,6 +117,9 @@ const (
 // Remove the label to make the extension your own.
 const DependencyLabel = "olmx.dev/dependency"
 
+// AnnotationRequiredBy lists, on such an extension, those that need it. It inherits from the first.
+const AnnotationRequiredBy = "olmx.dev/required-by"
+
 // UpgradePolicy returns spec.upgrade, which is empty by default.
 func (s *ClusterExtensionSpec) UpgradePolicy() UpgradePolicy {
 	if s.Upgrade == nil {
@@ -128,4 +131,16 @@ func (s *ClusterExtensionSpec) UpgradePolicy() UpgradePolicy {
 // InstallsDependencies reports whether olmx installs what the bundle requires.
 func (s *ClusterExtensionSpec) InstallsDependencies() bool {
 	return s.Install != nil && s.Install.Dependencies == DependenciesInstall
+}
+
+// PackageName returns the extension's package, or "" for one from an image that is not installed yet.
+func (e *ClusterExtension) PackageName() string {
+	switch {
+	case e.Spec.Source.Catalog != nil:
+		return e.Spec.Source.Catalog.PackageName
+	case e.Status.Install != nil:
+		return e.Status.Install.Package
+	default:
+		return ""
+	}
 }

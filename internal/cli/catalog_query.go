@@ -13,11 +13,14 @@ import (
 
 // catalogQuery completes a command that prints, as a table or as JSON, what it finds in catalogs.
 func catalogQuery(cmd *cobra.Command, run func(args []string, sources []catalog.Source, asJSON bool) error) *cobra.Command {
-	var catalogs catalogFlags
-	catalogs.add(cmd)
+	return (&catalogFlags{}).query(cmd, run)
+}
+
+func (f *catalogFlags) query(cmd *cobra.Command, run func(args []string, sources []catalog.Source, asJSON bool) error) *cobra.Command {
+	f.add(cmd)
 	output := outputFlag(cmd, "table", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		sources, err := catalogs.load(cmd)
+		sources, err := f.load(cmd)
 		if err != nil {
 			return err
 		}
@@ -39,13 +42,22 @@ type packageListing struct {
 func newSearchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "search [WORD]",
-		Short:   "List the packages whose name or description has a word",
+		Short:   "List the packages whose name, keywords or description have a word",
 		Example: "  olmx search postgres\n  olmx search --catalog ./catalog",
 		Args:    arguments("[WORD]"),
 	}
-	return catalogQuery(cmd, func(args []string, sources []catalog.Source, asJSON bool) error {
+	var (
+		catalogs catalogFlags
+		texts    *catalog.Search
+	)
+	cmd.PreRun = func(_ *cobra.Command, args []string) {
+		if texts = catalog.NewSearch(strings.Join(args, "")); len(args) > 0 {
+			catalogs.entries = texts
+		}
+	}
+	return catalogs.query(cmd, func(args []string, sources []catalog.Source, asJSON bool) error {
 		word := strings.Join(args, "")
-		found := search(sources, word)
+		found := search(sources, texts)
 		if asJSON {
 			return printJSON(cmd.OutOrStdout(), found)
 		}
@@ -65,28 +77,32 @@ func newSearchCommand() *cobra.Command {
 	})
 }
 
-func search(sources []catalog.Source, word string) []packageListing {
+func search(sources []catalog.Source, texts *catalog.Search) []packageListing {
 	found := []packageListing{}
 	for _, source := range sources {
 		if source.Index == nil {
 			continue
 		}
 		for _, p := range source.Index.Packages() {
-			if p.Fault != "" || !strings.Contains(strings.ToLower(p.Name+"\n"+p.Summary), strings.ToLower(word)) {
+			if p.Fault != "" || !texts.Matches(p.Name) {
 				continue
 			}
-			listing := packageListing{
-				Name: p.Name, Catalog: source.Name, Latest: p.Bundles[0].Version,
-				DefaultChannel: p.DefaultChannel, Description: p.Summary, Deprecation: p.Deprecation,
-			}
-			for _, channel := range p.Channels {
-				listing.Channels = append(listing.Channels, channel.Name)
-			}
-			found = append(found, listing)
+			found = append(found, listPackage(source, p))
 		}
 	}
 	slices.SortStableFunc(found, func(a, b packageListing) int { return cmp.Compare(a.Name, b.Name) })
 	return found
+}
+
+func listPackage(source catalog.Source, p *catalog.Package) packageListing {
+	listing := packageListing{
+		Name: p.Name, Catalog: source.Name, Latest: p.Bundles[0].Version,
+		DefaultChannel: p.DefaultChannel, Description: p.Summary, Deprecation: p.Deprecation,
+	}
+	for _, channel := range p.Channels {
+		listing.Channels = append(listing.Channels, channel.Name)
+	}
+	return listing
 }
 
 type versionListing struct {

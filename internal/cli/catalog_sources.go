@@ -28,6 +28,8 @@ var errNoCatalog = errors.New("it has no available ClusterCatalog")
 type catalogFlags struct {
 	names   []string
 	cluster clusterFlags
+	// entries, if set, is given each entry that is read.
+	entries io.Writer
 }
 
 func (f *catalogFlags) add(cmd *cobra.Command) {
@@ -45,7 +47,7 @@ func (f *catalogFlags) load(cmd *cobra.Command) (sources []catalog.Source, err e
 	for i, name := range f.names {
 		source := catalog.Source{Name: name, Priority: int32(-i)}
 		err := withContent(cmd, name, (*image.Client).PullCatalog, func(fsys fs.FS) (err error) {
-			source.Index, err = catalog.Load(cmd.Context(), fsys, nil)
+			source.Index, err = catalog.Load(cmd.Context(), fsys, f.entries)
 			return err
 		})
 		if err != nil {
@@ -88,7 +90,7 @@ func (f *catalogFlags) loadFromCluster(cmd *cobra.Command) ([]catalog.Source, er
 		source := catalog.Source{Name: c.Name, Labels: c.Labels, Priority: c.Spec.Priority}
 		if c.Status.URLs == nil {
 			source.Err = errors.New("it is not being served")
-		} else if source.Index, err = downloadCatalog(cmd.Context(), config, c.Status.URLs.Base); err != nil {
+		} else if source.Index, err = downloadCatalog(cmd.Context(), config, c.Status.URLs.Base, f.entries); err != nil {
 			return nil, fmt.Errorf("catalog %s: %w", c.Name, err)
 		}
 		sources = append(sources, source)
@@ -100,7 +102,7 @@ func (f *catalogFlags) loadFromCluster(cmd *cobra.Command) ([]catalog.Source, er
 }
 
 // downloadCatalog reaches a Service through the API server, and any other address directly and without credentials.
-func downloadCatalog(ctx context.Context, config *rest.Config, base string) (*catalog.Index, error) {
+func downloadCatalog(ctx context.Context, config *rest.Config, base string, entries io.Writer) (*catalog.Index, error) {
 	target, err := url.Parse(base + "/api/v1/all")
 	if err != nil {
 		return nil, err
@@ -131,5 +133,5 @@ func downloadCatalog(ctx context.Context, config *rest.Config, base string) (*ca
 		reason, _ := io.ReadAll(io.LimitReader(response.Body, 1<<10))
 		return nil, fmt.Errorf("GET %s: %s: %s", target, response.Status, reason)
 	}
-	return catalog.LoadStream(ctx, "all", response.Body)
+	return catalog.CopyStream(ctx, "all", response.Body, entries)
 }

@@ -3,25 +3,21 @@ package cli
 import (
 	"bytes"
 	"cmp"
-	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/rogpeppe/go-internal/diff"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/verify"
 	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/plan/live"
 )
@@ -44,9 +40,9 @@ type objectDiff struct {
 
 // differ compares ClusterExtensions from a file with one cluster.
 type differ struct {
-	cmd    *cobra.Command
-	flags  engineFlags
-	engine *pipeline.Pipeline
+	connection
+	// full shows the schemas of CRDs.
+	full bool
 }
 
 func newDiffCommand() *cobra.Command {
@@ -55,16 +51,18 @@ func newDiffCommand() *cobra.Command {
 		Short: "Show what applying a ClusterExtension would change",
 		Long: `Show what applying ClusterExtensions or sets would change, and whether pods would restart.
 
-It runs the controller's own plan and checks, and writes nothing. Values of Secrets are masked.
+It runs the controller's own plan and checks, and writes nothing. Of an upgrade in several steps it
+shows the end, and "olmx plan" the way. Values of Secrets are masked.
 The exit code is 1 if anything would change.`,
 		Example: "  olmx diff -f extension.yaml",
 		Args:    arguments(),
 	}
-	d := differ{cmd: cmd}
+	d := differ{connection: connection{cmd: cmd}}
 	d.flags.add(cmd)
 	addRegistryFlags(cmd)
 	files := filesFlag(cmd, "ClusterExtensions or sets")
 	chosen := cmd.Flags().String("profile", "", "the profile of a set that this cluster is to run (default: the set's own)")
+	cmd.Flags().BoolVar(&d.full, "full", false, "show the changes to CRDs' schemas too")
 	output := outputFlag(cmd, "text", "json")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		diffs, refused := d.diffFiles(*files, *chosen)
@@ -157,13 +155,19 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 	if decision.Refusal != nil && decision.Choice.Unresolved != nil {
 		err = refuse(decision.Refusal)
 	}
+	if decision.Hold != nil && decision.Plan != nil {
+		decision.Warning, decision.Refusal = decision.Hold.Error(), nil
+	}
 	if err = cmp.Or(err, decision.Refusal); err != nil {
 		return extensionDiff{}, err
 	}
 	if decision.Warning != "" {
 		printWarnings(d.cmd, decision.Warning)
 	}
-	next := decision.Plan
+	next, err := d.engine.PlanEnd(ctx, ext, decision)
+	if err != nil {
+		return extensionDiff{}, err
+	}
 	printWarnings(d.cmd, next.Revision.Warnings...)
 	previews, err := d.engine.Verifier.Preview(ctx, next)
 	if err != nil {
@@ -171,6 +175,9 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 	}
 	result := extensionDiff{Name: ext.Name, Bundle: next.Revision.Bundle.Name, Objects: []objectDiff{}}
 	for _, preview := range previews {
+		if !d.full {
+			preview.Before, preview.After = foldSchemas(preview.Before), foldSchemas(preview.After)
+		}
 		text, err := unified(preview)
 		if err != nil {
 			return extensionDiff{}, err
@@ -181,51 +188,19 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 	return result, nil
 }
 
-// asApplied gives a manifest the identity and the status that it would have on the cluster.
-func (d *differ) asApplied(ext *v1.ClusterExtension) error {
-	var current v1.ClusterExtension
-	if found, err := d.engine.Client.Get(d.cmd.Context(), extensionRef(ext.Name), &current); !found {
-		return err
+// foldSchemas leaves of each schema a line that changes with it.
+func foldSchemas(obj *manifest.Object) *manifest.Object {
+	if obj == nil || !obj.Is(manifest.CRD) {
+		return obj
 	}
-	if replaced, err := checkModule(&current, ext); replaced || err != nil {
-		return err
+	folded := *obj
+	for i, version := range obj.Get("spec.versions").Array() {
+		if text, err := yaml.JSONToYAML([]byte(version.Get("schema").Raw)); err == nil && version.Get("schema").Exists() {
+			line := fmt.Sprintf("folded, %d lines, %.4x (--full shows them)", bytes.Count(text, []byte("\n")), sha256.Sum256(text))
+			folded, _ = folded.With(fmt.Sprintf("spec.versions.%d.schema", i), line) // The path exists.
+		}
 	}
-	if current.Spec.Namespace != ext.Spec.Namespace {
-		return refuse(fmt.Errorf("spec.namespace is %s on the cluster, and cannot change", current.Spec.Namespace))
-	}
-	ext.UID, ext.Generation, ext.Status = current.UID, current.Generation, current.Status
-	ext.Annotations = labels.Merge(current.Annotations, ext.Annotations)
-	if a, b := ext.Spec.InlineConfig(), current.Spec.InlineConfig(); len(a) > 0 && len(b) > 0 && jsonpatch.Equal(a, b) {
-		ext.Spec.Config = current.Spec.Config // As the server spells it.
-	}
-	// Only a new generation makes the controller look a tag up again. What the manifest leaves out has its default.
-	if !bytes.Equal(ext.Spec.InlineConfig(), current.Spec.InlineConfig()) || !equality.Semantic.DeepDerivative(ext.Spec, current.Spec) {
-		ext.Generation++
-	}
-	return nil
-}
-
-// connect sets the pipeline up as the cluster's controller has it.
-func (d *differ) connect(needsCatalogs bool) (err error) {
-	if d.engine, err = d.flags.engine(); err != nil {
-		return err
-	}
-	images, err := imageClient(d.cmd)
-	if err != nil {
-		return err
-	}
-	d.engine.Pull = func(ctx context.Context, ext *v1.ClusterExtension, ref string) (pipeline.Pulled, error) {
-		return d.engine.PullImage(ctx, images, ext.Name, ref)
-	}
-	if err := d.engine.UseControllerFlags(d.cmd.Context()); err != nil || !needsCatalogs {
-		return err
-	}
-	sources, err := (&catalogFlags{cluster: d.flags.clusterFlags}).loadFromCluster(d.cmd)
-	if err != nil && !errors.Is(err, errNoCatalog) {
-		return fmt.Errorf("the cluster's catalogs cannot be read: %w", err)
-	}
-	d.engine.Catalogs.Replace(sources)
-	return nil
+	return &folded
 }
 
 func unified(preview verify.Preview) (string, error) {

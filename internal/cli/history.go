@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -9,7 +10,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/plan/release"
 )
 
@@ -19,6 +22,8 @@ type revisionSummary struct {
 	Created  time.Time       `json:"created"`
 	Bundle   release.Bundle  `json:"bundle"`
 	Config   json.RawMessage `json:"config,omitempty"`
+	Cause    string          `json:"cause,omitempty"`
+	Manager  string          `json:"manager,omitempty"`
 }
 
 func newHistoryCommand() *cobra.Command {
@@ -37,29 +42,45 @@ func newHistoryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if _, err := getExtension(cmd.Context(), engine.Client, args[0]); err != nil {
+		ext, err := getExtension(cmd.Context(), engine.Client, args[0])
+		if err != nil {
 			return err
 		}
 		history, err := engine.Ledger.Revisions(cmd.Context(), args[0])
+		if apierrors.IsForbidden(err) {
+			history, err = revisionsInStatus(ext), nil
+		}
 		if err != nil {
 			return err
 		}
 		slices.Reverse(history)
 		summaries, rows := []revisionSummary{}, [][]string{}
 		for i, rev := range history {
-			summaries = append(summaries, revisionSummary{rev.Number, rev.State, rev.Created, rev.Bundle, rev.Config})
+			summaries = append(summaries, revisionSummary{rev.Number, rev.State, rev.Created, rev.Bundle, rev.Config, rev.Cause, rev.Manager})
 			change := "-"
 			if i > 0 {
 				change = changeBetween(history[i-1], rev)
 			}
-			rows = append(rows, []string{fmt.Sprint(rev.Number), string(rev.State), rev.Bundle.Name, change, rev.Created.Format(time.RFC3339)})
+			rows = append(rows, []string{fmt.Sprint(rev.Number), string(rev.State), rev.Bundle.Name, change, rev.Created.Format(time.RFC3339), cmp.Or(rev.Cause, "-"), cmp.Or(rev.Manager, "-")})
 		}
 		if *output == "json" {
 			return printJSON(cmd.OutOrStdout(), summaries)
 		}
-		return printTable(cmd.OutOrStdout(), []string{"REVISION", "STATE", "BUNDLE", "CHANGED", "CREATED"}, rows)
+		return printTable(cmd.OutOrStdout(), []string{"REVISION", "STATE", "BUNDLE", "CHANGED", "CREATED", "CAUSE", "BY"}, rows)
 	}
 	return cmd
+}
+
+// revisionsInStatus is for whoever may not read the ledger's Secrets. The status has no config.
+func revisionsInStatus(ext *v1.ClusterExtension) (revisions []*release.Revision) {
+	for _, r := range ext.Status.History {
+		_, digest, _ := strings.Cut(r.Image, "@")
+		b := release.Bundle{Package: ext.PackageName(), Name: r.Bundle.Name, Version: r.Bundle.Version, Release: r.Bundle.Release, Image: r.Image, Pinned: r.Image, Digest: digest}
+		revisions = append(revisions, &release.Revision{
+			Number: int(r.Revision), State: release.State(r.State), Created: r.Created.Time, Record: release.Record{Bundle: b, Cause: r.Cause, Manager: r.Manager},
+		})
+	}
+	return revisions
 }
 
 func changeBetween(before, after *release.Revision) string {
@@ -67,7 +88,7 @@ func changeBetween(before, after *release.Revision) string {
 	if before.Bundle.Digest != after.Bundle.Digest {
 		changed = append(changed, "bundle")
 	}
-	if !bytes.Equal(before.Config, after.Config) {
+	if !bytes.Equal(before.Config, after.Config) || strings.HasSuffix(after.Cause, "config change") {
 		changed = append(changed, "config")
 	}
 	if len(changed) == 0 {

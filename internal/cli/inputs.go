@@ -18,6 +18,7 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/internal/render/profile"
 )
@@ -125,6 +126,9 @@ func (in *inputs) add(ctx context.Context, s source) {
 func checkModules(set *v1alpha1.ClusterExtensionSet) (problems config.Problems) {
 	for name, module := range set.Spec.Modules {
 		problems = append(problems, checkSpec(yamlfile.Key("spec.modules", name), &module)...)
+	}
+	for name, each := range set.Spec.Profiles {
+		problems = append(problems, plan.CheckWindow(yamlfile.Key("spec.profiles", name)+".upgrade", each.Upgrade)...)
 	}
 	return problems
 }

@@ -51,6 +51,12 @@ Exit codes: 0 fine; 1 the input was refused, or diff found a difference;
 	}
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	root.AddCommand(
+		newAddCommand(),
+		newPlanCommand(),
+		newApproveCommand(),
+		newUpgradeCommand(),
+		newRemoveCommand(),
+		newDescribeCommand(),
 		newDiffCommand(),
 		newStatusCommand(),
 		newHistoryCommand(),

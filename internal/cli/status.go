@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -22,17 +23,19 @@ import (
 )
 
 type extensionStatus struct {
-	Name             string         `json:"name"`
-	Namespace        string         `json:"namespace"`
-	Version          string         `json:"version,omitempty"`
-	Revision         int64          `json:"revision,omitempty"`
-	Ready            bool           `json:"ready"`
-	Stalled          bool           `json:"stalled"`
-	Reason           string         `json:"reason"`
-	Message          string         `json:"message"`
-	UpgradeAvailable string         `json:"upgradeAvailable,omitempty"`
-	Warnings         []string       `json:"warnings,omitempty"`
-	Objects          []objectStatus `json:"objects,omitempty"`
+	Name             string             `json:"name"`
+	Namespace        string             `json:"namespace"`
+	Version          string             `json:"version,omitempty"`
+	Revision         int64              `json:"revision,omitempty"`
+	Ready            bool               `json:"ready"`
+	Stalled          bool               `json:"stalled"`
+	Reason           string             `json:"reason"`
+	Message          string             `json:"message"`
+	UpgradeAvailable string             `json:"upgradeAvailable,omitempty"`
+	Latest           string             `json:"latest,omitempty"`
+	PendingUpgrade   *v1.PendingUpgrade `json:"pendingUpgrade,omitempty"`
+	Warnings         []string           `json:"warnings,omitempty"`
+	Objects          []objectStatus     `json:"objects,omitempty"`
 	// Set names the set that the extension belongs to.
 	Set string `json:"set,omitempty"`
 	// setStatus is nil unless this is the status of a set itself.
@@ -70,7 +73,7 @@ func newStatusCommand() *cobra.Command {
 		}
 		statuses, err := readStatuses(cmd.Context(), engine.Client, args)
 		if err == nil && follow {
-			statuses, err = followStatuses(cmd, engine.Client, args, timeout)
+			statuses, err = followStatuses(cmd, engine.Client, args, timeout, func(s extensionStatus) bool { return s.Ready || s.Stalled })
 		}
 		if err != nil {
 			return err
@@ -121,6 +124,7 @@ func readStatuses(ctx context.Context, client *kube.Client, names []string) ([]e
 func summarise(ext *v1.ClusterExtension) extensionStatus {
 	s := extensionStatus{
 		Name: ext.Name, Namespace: ext.Spec.Namespace, UpgradeAvailable: ext.Status.UpgradeAvailable, Warnings: ext.Status.Warnings,
+		Latest: ext.Status.LatestVersion, PendingUpgrade: ext.Status.PendingUpgrade,
 		Set: ext.Labels[profile.SetLabel], Reason: "Pending", Message: "the controller has not answered this spec yet",
 	}
 	if installed := ext.Status.Install; installed != nil {
@@ -134,8 +138,16 @@ func summarise(ext *v1.ClusterExtension) extensionStatus {
 	return s
 }
 
-// followStatuses tells of each change, until every extension is ready or stalled.
-func followStatuses(cmd *cobra.Command, client *kube.Client, names []string, timeout time.Duration) (statuses []extensionStatus, _ error) {
+// next is the version that is held back, by the upgrade policy or else by the spec's range.
+func (s extensionStatus) next() string {
+	if held := s.PendingUpgrade; held != nil && len(held.Path) > 1 {
+		return held.Path[1] + " (held)"
+	}
+	return s.UpgradeAvailable
+}
+
+// followStatuses tells of each change, until every extension has settled.
+func followStatuses(cmd *cobra.Command, client *kube.Client, names []string, timeout time.Duration, settled func(extensionStatus) bool) (statuses []extensionStatus, _ error) {
 	told := map[string]string{}
 	err := wait.PollUntilContextTimeout(cmd.Context(), 250*time.Millisecond, timeout, true, func(ctx context.Context) (done bool, err error) {
 		if statuses, err = readStatuses(ctx, client, names); err != nil {
@@ -143,7 +155,7 @@ func followStatuses(cmd *cobra.Command, client *kube.Client, names []string, tim
 		}
 		done = true
 		for _, s := range statuses {
-			if s.Ready || s.Stalled {
+			if settled(s) {
 				continue
 			}
 			if done = false; told[s.Name] != s.Message {
@@ -168,18 +180,18 @@ func printStatuses(w io.Writer, statuses []extensionStatus, format string) error
 	var rows [][]string
 	for _, s := range statuses {
 		rows = append(rows, []string{
-			s.Name, s.Namespace, cmp.Or(s.Version, "-"), fmt.Sprint(s.Ready), s.Reason, cmp.Or(s.UpgradeAvailable, "-"), fmt.Sprint(len(s.Warnings)),
+			s.Name, s.Namespace, cmp.Or(s.Version, "-"), fmt.Sprint(s.Ready), s.Reason, cmp.Or(s.next(), "-"), cmp.Or(s.Latest, "-"), fmt.Sprint(len(s.Warnings)),
 		})
 	}
-	return cmp.Or(printTable(w, []string{"NAME", "NAMESPACE", "VERSION", "READY", "REASON", "UPGRADE", "WARNINGS"}, rows), printSets(w, sets))
+	return cmp.Or(printTable(w, []string{"NAME", "NAMESPACE", "VERSION", "READY", "REASON", "UPGRADE", "LATEST", "WARNINGS"}, rows), printSets(w, sets))
 }
 
 func printStatus(cmd *cobra.Command, engine *pipeline.Pipeline, s extensionStatus, format string) (err error) {
 	if s.setStatus != nil {
 		return printSet(cmd.OutOrStdout(), s, format)
 	}
-	if s.Objects, err = readObjects(cmd.Context(), engine, s.Name); err != nil {
-		printWarnings(cmd, "the objects cannot be listed: "+err.Error()) // Not everyone may read the ledger.
+	if s.Objects, err = readObjects(cmd.Context(), engine, s.Name); err != nil && !apierrors.IsForbidden(err) { // Not everyone may read the ledger.
+		printWarnings(cmd, "the objects cannot be listed: "+err.Error())
 	}
 	w := cmd.OutOrStdout()
 	if format == "json" {
@@ -197,6 +209,10 @@ func printStatus(cmd *cobra.Command, engine *pipeline.Pipeline, s extensionStatu
 		field("Installed", fmt.Sprintf("%s (revision %d)", s.Version, s.Revision))
 	}
 	field("Upgrade", s.UpgradeAvailable)
+	if held := s.PendingUpgrade; held != nil {
+		field("Held", strings.Join(held.Path, " -> ")+": "+held.Message)
+	}
+	field("Latest", s.Latest)
 	field("Ready", fmt.Sprint(s.Ready))
 	field("Progress", s.Reason+": "+s.Message)
 	field("Warnings", strings.Join(s.Warnings, "\n"))

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -27,6 +28,7 @@ import (
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/controller/admission"
 	"olmx.dev/olmx/internal/controller/catalogs"
+	"olmx.dev/olmx/internal/controller/dependency"
 	"olmx.dev/olmx/internal/controller/extension"
 	"olmx.dev/olmx/internal/controller/serving"
 	"olmx.dev/olmx/internal/controller/set"
@@ -46,11 +48,11 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	if err != nil {
 		return err
 	}
-	client, err := kube.New(config)
+	cluster, err := kube.New(config)
 	if err != nil {
 		return err
 	}
-	certificate := serving.NewCertificate(client, opts.Namespace)
+	certificate := serving.NewCertificate(cluster, opts.Namespace)
 	tlsConfig, err := certificate.TLSConfig(opts.TLSMinVersion, opts.TLSCipherSuites)
 	if err != nil {
 		return err
@@ -92,7 +94,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	// One TLS port serves both: the Service leads its 443 there too.
 	secure := http.NewServeMux()
 	secure.Handle("/", catalogReconciler.Handler())
-	admission.Register(secure, admission.Options{Client: client, Scheme: mgr.GetScheme(), Namespace: opts.Namespace, Catalogs: store, CertProvider: certProvider})
+	admission.Register(secure, admission.Options{Client: cluster, Scheme: mgr.GetScheme(), Namespace: opts.Namespace, Catalogs: store, CertProvider: certProvider})
 	serve := func(name, address string, config *tls.Config, handler http.Handler) error {
 		server, err := serving.NewServer(name, address, config, handler)
 		if err != nil {
@@ -107,6 +109,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		serve("catalog", opts.CatalogAddress, nil, catalogReconciler.Handler()),
 		extension.Setup(mgr, extension.Options{Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: certProvider, InCluster: inCluster()}),
 		set.Setup(mgr),
+		dependency.Setup(mgr, store),
 	)
 	if err != nil {
 		return err
@@ -140,8 +143,11 @@ func newManager(config *rest.Config, opts Options, tlsConfig *tls.Config, lease 
 		return nil, err
 	}
 	mgr, err := ctrl.NewManager(config, ctrl.Options{
-		Scheme:                 scheme,
-		Cache:                  cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Scheme: scheme,
+		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
+			// Their managedFields say who asked for a revision.
+			&v1.ClusterExtension{}: {Transform: func(obj any) (any, error) { return obj, nil }},
+		}},
 		Metrics:                metricsOptions(opts, tlsConfig),
 		HealthProbeBindAddress: opts.HealthAddress,
 		PprofBindAddress:       opts.ProfileAddress,

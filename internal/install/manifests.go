@@ -16,6 +16,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"olmx.dev/olmx/api/crds"
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/format/manifest"
 )
 
@@ -78,7 +80,7 @@ func Manifests(opts Options) ([]manifest.Object, error) {
 		return nil, err
 	}
 	ns := opts.namespace()
-	own := []any{namespace(ns), serviceAccount(ns), clusterRole(), clusterRoleBinding(ns), service(ns), deployment(opts), budget(ns)}
+	own := []any{namespace(ns), serviceAccount(ns), clusterRole(), viewerRole(), clusterRoleBinding(ns), service(ns), deployment(opts), budget(ns)}
 	if opts.NetworkPolicy {
 		own = append(own, networkPolicy(ns))
 	}
@@ -126,6 +128,22 @@ func serviceAccount(ns string) *corev1.ServiceAccount {
 	return &corev1.ServiceAccount{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"},
 		ObjectMeta: metav1.ObjectMeta{Name: ControllerName, Namespace: ns},
+	}
+}
+
+// viewerRole is for people on call. It reaches no Secret, and so not the ledger, which holds the keys of the CAs.
+func viewerRole() *rbacv1.ClusterRole {
+	read := []string{"get", "list", "watch"}
+	return &rbacv1.ClusterRole{
+		TypeMeta:   metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole"},
+		ObjectMeta: metav1.ObjectMeta{Name: "olmx-viewer"},
+		Rules: []rbacv1.PolicyRule{
+			{APIGroups: []string{v1.GroupVersion.Group}, Resources: []string{"clusterextensions", "clustercatalogs"}, Verbs: read},
+			{APIGroups: []string{v1alpha1.GroupVersion.Group}, Resources: []string{"clusterextensionsets"}, Verbs: read},
+			{APIGroups: []string{manifest.CRD.Group}, Resources: []string{"customresourcedefinitions"}, Verbs: read},
+			{APIGroups: []string{""}, Resources: []string{"services/proxy"}, ResourceNames: []string{ServiceName + ":catalogs"}, Verbs: read[:1]},
+			{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, ResourceNames: []string{ControllerName}, Verbs: read[:1]},
+		},
 	}
 }
 

@@ -60,10 +60,16 @@ func (p *Pipeline) History(ctx context.Context, ext *v1.ClusterExtension) (histo
 	}
 	history = plan.NewHistory(ext, head, newest)
 	history.Stored = stored
-	switch {
-	case history.Head == nil:
+	if history.Head == nil {
 		return p.recover(ctx, ext, history)
-	case !plan.PinsAnotherVersion(ext, history):
+	}
+	if head.Requires == nil {
+		// Without its bundle it can still be repaired.
+		if b, _ := p.stored(ctx, ext.Name, head.Bundle.Digest); b != nil {
+			history = plan.WithRequirements(history, b)
+		}
+	}
+	if !plan.PinsAnotherVersion(ext, history) {
 		return history, nil
 	}
 	revisions, err := p.Ledger.Revisions(ctx, ext.Name)
@@ -92,20 +98,27 @@ type Pulled struct {
 	Ref, Digest string
 }
 
+// Identify completes what is known of the bundle that was pulled, and refuses another than the catalog promised.
+func (p Pulled) Identify(source release.Bundle) (_ release.Bundle, err error) {
+	if source.Name == "" { // No catalog has named it.
+		source.Package, source.Name, source.Version, source.Release = p.Bundle.Package, p.Bundle.Name, p.Bundle.Version, p.Bundle.Release
+	} else if source.Digest == "" {
+		err = plan.CheckPulled(source, p.Bundle)
+	}
+	source.Pinned, source.Digest = p.Ref, p.Digest
+	return source, err
+}
+
 // fetch gets a bundle from the ledger, or else from its registry, and completes what is known of it.
-func (p *Pipeline) fetch(ctx context.Context, ext *v1.ClusterExtension, source release.Bundle) (*bundle.Bundle, release.Bundle, error) {
-	fetched, err := p.stored(ctx, ext.Name, source.Digest)
-	if err == nil && fetched == nil {
-		var pulled Pulled
-		if pulled, err = p.Pull(ctx, ext, cmp.Or(source.Pinned, source.Image)); err == nil && source.Name != "" && source.Digest == "" {
-			err = plan.CheckPulled(source, pulled.Bundle)
-		}
-		fetched, source.Pinned, source.Digest = pulled.Bundle, pulled.Ref, pulled.Digest
+func (p *Pipeline) fetch(ctx context.Context, ext *v1.ClusterExtension, source release.Bundle) (_ *bundle.Bundle, _ release.Bundle, err error) {
+	pulled := Pulled{Ref: source.Pinned, Digest: source.Digest}
+	if pulled.Bundle, err = p.stored(ctx, ext.Name, source.Digest); err == nil && pulled.Bundle == nil {
+		pulled, err = p.Pull(ctx, ext, cmp.Or(source.Pinned, source.Image))
 	}
-	if err == nil && source.Name == "" { // No catalog has named it.
-		source.Package, source.Name, source.Version, source.Release = fetched.Package, fetched.Name, fetched.Version, fetched.Release
+	if err == nil {
+		source, err = pulled.Identify(source)
 	}
-	return fetched, source, err
+	return pulled.Bundle, source, err
 }
 
 func (p *Pipeline) stored(ctx context.Context, extension, digest string) (*bundle.Bundle, error) {

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync"
 
 	"k8s.io/utils/clock"
 
@@ -45,6 +47,8 @@ type Pipeline struct {
 	Observer *observe.Observer
 	Verifier *verify.Verifier
 	applier  *apply.Applier
+	// footprints holds, by extension, what is known of the releases on a held upgrade's path.
+	footprints sync.Map
 }
 
 // New returns a Pipeline.
@@ -69,6 +73,8 @@ type Decision struct {
 	Plan *plan.Plan
 	// Current says that Plan has the spec's config, and a bundle that the spec allows.
 	Current bool
+	// Hold is set while an upgrade may not start. Plan is then for what runs.
+	Hold *plan.Hold
 	// Refusal is why Plan is not for the wanted bundle. Where that needs no action, it is only a Warning.
 	Refusal error
 	Warning string
@@ -81,9 +87,15 @@ func (p *Pipeline) Decide(ctx context.Context, ext *v1.ClusterExtension) (d Deci
 	}
 	d.Choice = plan.Choose(ext, d.History, p.Catalogs)
 	if d.Refusal = d.Choice.Unresolved; d.Refusal == nil {
-		d.Plan, d.Refusal = p.planCandidate(ctx, ext, d.History, d.Choice.Wanted)
+		d.Plan, d.Hold, d.Refusal = p.planWanted(ctx, ext, d.History, d.Choice)
 	}
-	if fallback := d.Choice.FallbackAfter(d.Refusal); fallback != nil {
+	if d.Hold != nil && d.Plan != nil {
+		if d.Current = d.Hold.Tolerated; !d.Current {
+			d.Refusal = d.Hold
+		}
+		return d, nil
+	}
+	if fallback := d.Choice.FallbackAfter(d.Refusal); fallback != nil && d.Hold == nil {
 		d.Plan, err = p.planCandidate(ctx, ext, d.History, *fallback)
 		d.Warning, d.Refusal = d.Choice.Report(d.Refusal, err)
 	}
@@ -94,6 +106,29 @@ func (p *Pipeline) Decide(ctx context.Context, ext *v1.ClusterExtension) (d Deci
 	d.Current = errors.Is(d.Refusal, plan.ErrPulling) && p.IsCurrent(ext, d.History, d.Choice)
 	d.Plan, err = p.Plan(ctx, plan.Resume(ext, d.History))
 	return d, err
+}
+
+// planWanted plans for the wanted bundle, unless the upgrade policy or a dependent holds it back.
+func (p *Pipeline) planWanted(ctx context.Context, ext *v1.ClusterExtension, history release.History, choice plan.Choice) (*plan.Plan, *plan.Hold, error) {
+	if steps, hold, err := p.planRollback(ctx, ext, history, choice); hold != nil || err != nil {
+		return steps, hold, err
+	}
+	judged, hold, err := p.judge(ctx, ext, history, choice)
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case hold != nil && choice.Running == nil:
+		return nil, hold, hold
+	case hold != nil:
+		steps, err := p.planCandidate(ctx, ext, history, *choice.Running)
+		return steps, hold, err
+	}
+	steps, err := p.planCandidate(ctx, ext, history, choice.Wanted)
+	if err == nil && judged != "" && steps.Revision.Bundle.Digest != judged {
+		p.footprints.Delete(ext.Name)
+		return nil, nil, fmt.Errorf("%s has moved since it was reviewed", choice.Wanted.Image)
+	}
+	return steps, nil, err
 }
 
 func (p *Pipeline) planCandidate(ctx context.Context, ext *v1.ClusterExtension, history release.History, candidate plan.Candidate) (*plan.Plan, error) {
@@ -148,7 +183,10 @@ func (p *Pipeline) Plan(ctx context.Context, desired *plan.Desired) (*plan.Plan,
 }
 
 // Forget drops what is held for an extension that has gone.
-func (p *Pipeline) Forget(extension string) { p.applier.Forget(extension) }
+func (p *Pipeline) Forget(extension string) {
+	p.applier.Forget(extension)
+	p.footprints.Delete(extension)
+}
 
 // Apply makes the writes of a plan.
 func (p *Pipeline) Apply(ctx context.Context, steps *plan.Plan) (apply.Result, error) {

@@ -31,10 +31,10 @@ type Choice struct {
 	Unresolved error
 	// Fallback is a bundle of the ledger that the spec allows too, for when the wanted one cannot be had or used.
 	Fallback *Candidate
-	// running is the head's bundle, whether or not the spec allows it.
-	running *Candidate
+	// Running is the bundle that is on the cluster, whether or not the spec allows it.
+	Running *Candidate
 
-	UpgradeAvailable string
+	UpgradeAvailable, Latest string
 	// Deprecations is nil when no catalog has the package.
 	Deprecations *catalog.Deprecations
 }
@@ -49,7 +49,9 @@ func Choose(ext *v1.ClusterExtension, history release.History, catalogs *catalog
 	}
 	choice.Fallback = fallback(ext, history, choice.Unresolved)
 	if history.Head != nil {
-		choice.running = &Candidate{Bundle: history.Head.Bundle}
+		choice.Running = &Candidate{Bundle: history.Head.Bundle}
+	} else if history.Installed != nil && history.Installed.Digest != "" {
+		choice.Running = &Candidate{Bundle: *history.Installed}
 	}
 	return choice
 }
@@ -77,6 +79,7 @@ func (c *Choice) resolve(ext *v1.ClusterExtension, history release.History, cata
 	if deprecations, known := catalogs.Deprecations(request, ptr.Deref(history.Installed, release.Bundle{}).Name); known {
 		c.Deprecations = &deprecations
 	}
+	c.Latest = catalogs.Latest(request)
 	// Going back to a revision that was healthy needs no upgrade edge.
 	if i := slices.IndexFunc(history.Healthy, func(b release.Bundle) bool { return allows(ext, b) }); i >= 0 {
 		c.Wanted.Bundle = history.Healthy[i]
@@ -94,13 +97,31 @@ func (c *Choice) resolve(ext *v1.ClusterExtension, history release.History, cata
 	case found.Image == "":
 		return fmt.Errorf("neither the ledger nor a catalog has the installed bundle %s", found.Name)
 	default:
-		c.Wanted.Bundle = release.Bundle{Package: request.Package, Name: found.Name, Version: found.Version, Release: found.Release, Image: found.Image}
+		c.Wanted = candidateOf(request.Package, found)
 	}
-	c.UpgradeAvailable, c.Wanted.Requires.APIs = found.UpgradeAvailable, found.RequiredAPIs
-	for _, pkg := range found.RequiredPackages {
-		c.Wanted.Requires.Packages = append(c.Wanted.Requires.Packages, bundle.PackageRequirement{Name: pkg.Name, Range: pkg.Range})
-	}
+	c.UpgradeAvailable, c.Wanted.Requires = found.UpgradeAvailable, candidateOf(request.Package, found).Requires
 	return nil
+}
+
+func candidateOf(pkg string, found *catalog.Resolution) Candidate {
+	return Candidate{
+		Bundle:   release.Bundle{Package: pkg, Name: found.Name, Version: found.Version, Release: found.Release, Image: found.Image},
+		Requires: bundle.Requirements{APIs: found.RequiredAPIs, Packages: found.RequiredPackages, Constraints: found.Constraints},
+	}
+}
+
+// Path returns the wanted bundle, and those that will follow it while the catalogs stay as they are.
+func (c Choice) Path(ext *v1.ClusterExtension, catalogs *catalog.Store) []Candidate {
+	path := []Candidate{c.Wanted}
+	if ext.Spec.Source.Catalog == nil {
+		return path
+	}
+	request, _ := Request(ext, &c.Wanted.Bundle) // It has been made once before.
+	onward, _ := catalogs.Path(request)          // Where it fails is where the path ends.
+	for _, found := range onward {
+		path = append(path, candidateOf(request.Package, found))
+	}
+	return path
 }
 
 // Request returns the question that an extension with a catalog source puts to the catalogs.
@@ -178,7 +199,7 @@ func (c Choice) Expected() Candidate {
 func (c Choice) FallbackAfter(failure error) *Candidate {
 	fallback := c.Fallback
 	if fallback == nil && errors.Is(failure, ErrUnreadable) {
-		fallback = c.running // The upgrade needs its conversion webhook, and the new config may be what mends that.
+		fallback = c.Running // The upgrade needs its conversion webhook, and the new config may be what mends that.
 	}
 	if failure == nil || fallback == nil || fallback.Digest == c.Wanted.Digest || errors.Is(failure, ErrPulling) {
 		return nil

@@ -13,6 +13,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/plan/dependencies"
 	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/internal/render"
 )
@@ -81,7 +82,7 @@ func hashInputs(b release.Bundle, input render.Input) string {
 
 // Resume returns the head as it is recorded. It needs no bundle, and a new olmx changes nothing in it.
 func Resume(ext *v1.ClusterExtension, history release.History) *Desired {
-	d := &Desired{Direction: Repair, Extension: ext, History: history, Revision: history.Head}
+	d := &Desired{Direction: Repair, Extension: ext, History: history, Revision: history.Head, Amended: history.Amended}
 	if !history.Head.WasHealthy() {
 		d.Direction = direction(history, history.Head.Bundle)
 	}
@@ -140,9 +141,15 @@ func Render(ext *v1.ClusterExtension, history release.History, c Candidate, b *b
 		Bundle: b, Input: input, Rendered: rendered, Catalogs: catalogs,
 	}
 	d.succeedOrphans()
+	rev.Cause, rev.Manager = d.cause()
+	needs := requirementsOf(b, c.Requires)
+	rev.Requires = new(dependencies.List(needs))
+	if head := history.Head; head != nil && head.Bundle.Digest == c.Digest && head.Requires != nil {
+		rev.Requires = head.Requires // It has what the catalog said, which may be away now.
+	}
 	// Requirements must not hold back a config change of what is running already.
 	if (history.Installed == nil || history.Installed.Name != c.Name) && !d.annotated(v1.AnnotationIgnoreRequirements) {
-		d.Requires = requirementsOf(b, c.Requires)
+		d.Requires = needs
 	}
 	return d, nil
 }
@@ -152,7 +159,16 @@ func requirementsOf(b *bundle.Bundle, cataloged bundle.Requirements) bundle.Requ
 	needs, own := b.Requirements, b.ProvidedAPIs()
 	needs.APIs = filter(slices.Concat(needs.APIs, cataloged.APIs), func(api schema.GroupVersionKind) bool { return !slices.Contains(own, api) })
 	needs.Packages = slices.Concat(needs.Packages, cataloged.Packages)
+	needs.Constraints = slices.Concat(needs.Constraints, cataloged.Constraints)
 	return needs
+}
+
+// WithRequirements gives a head of the first release, which recorded none, those of its stored bundle.
+func WithRequirements(history release.History, b *bundle.Bundle) release.History {
+	head := *history.Head
+	head.Requires = new(dependencies.List(requirementsOf(b, bundle.Requirements{})))
+	history.Head, history.Amended = &head, true
+	return history
 }
 
 // direction compares a bundle with the one that was healthy last.

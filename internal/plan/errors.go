@@ -17,6 +17,9 @@ var ErrBlocked = errors.New("blocked")
 // ErrPulling marks a bundle that is still being pulled in the background.
 var ErrPulling = errors.New("pulling")
 
+// ErrDependents marks a removal that waits for other extensions.
+var ErrDependents = errors.New("the removal waits for its dependents")
+
 // ErrUnreadable marks custom resources that cannot be read, since their conversion webhook fails.
 var ErrUnreadable = errors.New("its resources cannot be read")
 

@@ -35,6 +35,9 @@ func NewHistory(ext *v1.ClusterExtension, head *release.Revision, newest int) re
 		history.Installed, history.InstalledRevision = &installed.Bundle, installed.Revision
 	} else if status != nil {
 		history.Installed = &release.Bundle{Package: status.Package, Name: status.Bundle.Name, Version: status.Bundle.Version, Release: status.Bundle.Release}
+		if _, digest, pinned := strings.Cut(status.Image, "@"); pinned {
+			history.Installed.Image, history.Installed.Pinned, history.Installed.Digest = status.Image, status.Image, digest
+		}
 		history.InstalledRevision = int(status.Revision)
 	}
 	return history

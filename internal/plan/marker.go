@@ -41,6 +41,18 @@ func (p *planner) writeMarker() []Task {
 	return each([]Task{task}, func(task Task) Task { return task })
 }
 
+// extendMarker lists in a marker what a rollout is about to add, since the ledger may be lost before that ends.
+func (p *planner) extendMarker(anchor *live.Object) Task {
+	marker, ok := release.DecodeMarker(anchor.Marker)
+	if !ok || anchor.Namespace != "" {
+		return nil
+	}
+	if marker.Inventory = union(marker.Inventory, p.refs()); marker.Encode() == anchor.Marker {
+		return nil
+	}
+	return Task{markerPatch(anchor.Ref, nil, set(map[string]string{live.MarkerAnnotation: marker.Encode()}))}
+}
+
 // emptyBinding grants nothing to nobody.
 func (p *planner) emptyBinding(ref manifest.Ref) manifest.Object {
 	role := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: manifest.ClusterRole.Kind, Name: ref.Name}

@@ -33,6 +33,8 @@ type Plan struct {
 	// Stale objects belong to earlier revisions. They are pruned, but for those that are Retained for their data.
 	Stale    []*live.Object
 	Retained []manifest.Ref
+	// HoldingData is Retained, whatever the deletion policy.
+	HoldingData []manifest.Ref
 	// DeleteFirst are stale workloads that a new one cannot start beside.
 	DeleteFirst []*live.Object
 	// Skipped objects are of an API that the cluster does not serve.
@@ -145,6 +147,7 @@ func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
 	for _, obj := range filter(p.Stale, p.holdsData) {
 		p.Retained = append(p.Retained, obj.Ref)
 	}
+	p.HoldingData = p.Retained
 	p.planReplacements()
 	if unlisted := filter(p.orphaned, func(ref manifest.Ref) bool { return !slices.Contains(p.Revision.Stale, ref) }); len(unlisted) > 0 {
 		p.Revision.Stale, p.Amended = slices.Concat(p.Revision.Stale, unlisted), true

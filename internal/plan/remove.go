@@ -10,6 +10,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/crd"
+	"olmx.dev/olmx/internal/plan/dependencies"
 	"olmx.dev/olmx/internal/plan/live"
 )
 
@@ -22,12 +23,19 @@ func (p *planner) planRemoval() {
 	p.Purge = !uninstalling
 	defer p.releaseNamespace()
 
+	dependents := Dependents(p.Extension, p.History, p.seen.Extensions)
 	switch policy := p.Extension.Spec.DeletionPolicy; {
 	case uninstalling || policy == v1.DeletionPolicyOrphan && !p.annotated(v1.AnnotationPaused):
 		p.Retained = nil
+		if !uninstalling {
+			p.then("dependencies", each(p.seen.Extensions, p.releaseDependency))
+		}
 		p.then("orphan", each(p.Stale, p.orphan))
 	case p.annotated(v1.AnnotationPaused):
 		p.Purge, p.Paused = false, true
+	case len(dependents) > 0:
+		p.then("dependents", []Task{{Fail{Blocked("%w: %s; remove that first, or annotate this extension %s=true",
+			ErrDependents, dependencies.Describe(dependents), v1.AnnotationIgnoreRequirements)}}})
 	case policy == v1.DeletionPolicyDelete:
 		p.Retained = nil
 		// First, while the operator can still run their finalizers.
@@ -42,6 +50,15 @@ func (p *planner) planRemoval() {
 		p.thenPrune()
 		p.then("leave the data", each(p.owned(p.Retained), p.leave))
 	}
+}
+
+// releaseDependency hands an extension that olmx has made over to the admin, since the orphaned operator still needs it.
+func (p *planner) releaseDependency(ext *v1.ClusterExtension) Task {
+	if !slices.Contains(dependencies.RequiredBy(ext), p.Extension.Name) {
+		return nil
+	}
+	patch := metadataPatch{Labels: unset(v1.DependencyLabel), Annotations: unset(v1.AnnotationRequiredBy)}
+	return Task{patch.of(manifest.Ref{APIVersion: v1.GroupVersion.String(), Kind: manifest.OwnerKind, Name: ext.Name})}
 }
 
 // deleteWithResources deletes a CRD once its resources have gone.

@@ -13,6 +13,7 @@ import (
 // planRollout orders the writes of a revision that has not been healthy yet. Each phase waits for those before it.
 func (p *planner) planRollout() {
 	p.then("conflicts", p.failOnConflicts()) // Another extension may have won a race since the revision was checked.
+	p.then("marker", each(p.owned(p.History.Inventory), p.extendMarker))
 	p.then("prerequisites", p.prerequisites())
 	// The new pods will not convert a kind that has left their bundle.
 	p.then("detach conversion webhooks", each(p.staleOf(definitions), p.detachConversionWebhook))

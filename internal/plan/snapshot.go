@@ -36,6 +36,8 @@ type Snapshot struct {
 	HashKey   []byte
 	Authority *certs.Authority
 
+	// Extensions are all of the cluster's. They are read for requirements and for a removal.
+	Extensions []*v1.ClusterExtension
 	// Packages has the versions of each that ClusterExtensions and OLMv0 run.
 	Packages      map[string][]string
 	ServerVersion string
@@ -101,6 +103,7 @@ type Reads struct {
 	Webhooks bool
 	// Endpoints asks for Snapshot.Serving, and Migration for Snapshot.Migrated.
 	Endpoints, Migration bool
+	Extensions           bool
 	Nodes                bool
 	Requires             bundle.Requirements
 }
@@ -109,6 +112,7 @@ type Reads struct {
 func Needs(d *Desired) Reads {
 	rev := d.Revision
 	reads := Reads{Keys: d.Direction != Remove, Authority: len(rev.Certificates) > 0, Requires: d.Requires}
+	reads.Extensions = d.Direction == Remove || len(d.Requires.Packages)+len(d.Requires.APIs) > 0
 	// What may be deleted is never judged from a cache.
 	reads.Stale, reads.Finalizers = d.stale(), d.Direction == Remove
 	reads.Resources = filter(reads.Stale, func(ref manifest.Ref) bool { return ref.Is(manifest.CRD) })

@@ -83,14 +83,14 @@ func TestAnObjectIsPrunedInWhicheverVersionIsServed(t *testing.T) {
 	size := func(version string) apiextensionsv1.CustomResourceDefinitionVersion {
 		return harness.Version(version, "size: {type: integer}")
 	}
-	provider := cluster.Install(t, harness.NewOperator("moving", "1.0.0").WithWidgets(size("v1"), size("v2")))
-	user := harness.NewOperator("shipper", "1.0.0").With(`{apiVersion: moving.example.com/v1, kind: Widget, metadata: {name: shipped}, spec: {size: 1}}`)
-	user.Dependencies = `dependencies: [{type: olm.gvk, value: {group: moving.example.com, version: v1, kind: Widget}}]`
+	provider := cluster.Install(t, harness.NewOperator("shifting", "1.0.0").WithWidgets(size("v1"), size("v2")))
+	user := harness.NewOperator("shipper", "1.0.0").With(`{apiVersion: shifting.example.com/v1, kind: Widget, metadata: {name: shipped}, spec: {size: 1}}`)
+	user.Dependencies = `dependencies: [{type: olm.gvk, value: {group: shifting.example.com, version: v1, kind: Widget}}]`
 	ext := cluster.Install(t, user)
-	provider.Edit(annotated(v1.AnnotationIgnoreRequirements)).Upgrade(harness.NewOperator("moving", "2.0.0").WithWidgets(size("v2"))).Runs("2.0.0")
+	provider.Edit(annotated(v1.AnnotationIgnoreRequirements)).Upgrade(harness.NewOperator("shifting", "2.0.0").WithWidgets(size("v2"))).Runs("2.0.0")
 
 	ext.Upgrade(harness.NewOperator("shipper", "2.0.0")).Runs("2.0.0")
-	assert.Empty(t, cluster.Kubectl(t, "get", "widgets.v2.moving.example.com", "-A", "-o", "name"))
+	assert.Empty(t, cluster.Kubectl(t, "get", "widgets.v2.shifting.example.com", "-A", "-o", "name"))
 }
 
 func TestOfTwoExtensionsThatRaceForSeveralCRDsOneWins(t *testing.T) {

@@ -87,6 +87,7 @@ func TestARefusedConfigChangesNothing(t *testing.T) {
 
 func TestTheServerJudgesWhatOnlyItKnows(t *testing.T) {
 	t.Parallel()
+	cluster.SkipBefore(t, "1.30")
 	strict := namespace("judged")
 	strict.Labels = map[string]string{"pod-security.kubernetes.io/warn": "restricted"}
 	cluster.Create(t, strict, harness.Object(t, `

@@ -2,10 +2,12 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -147,4 +149,18 @@ spec:
 	future.CSV.Spec.MinKubeVersion = "9.0.0"
 	ext.Upgrade(future).Says(v1.ReasonRetrying, "Kubernetes 9.0.0 or later")
 	ext.Edit(harness.Annotation(v1.AnnotationIgnoreRequirements, "true")).Runs("2.0.0")
+}
+
+func TestFieldsThatTheServerLacksAreLeftOut(t *testing.T) {
+	t.Parallel()
+	operator := harness.NewOperator("futuristic", "1.0.0")
+	operator.CRDs[0].Spec.Versions[0].SelectableFields = []apiextensionsv1.SelectableField{{JSONPath: ".spec.color"}}
+	operator.Deployment().Spec.Template.Spec.SecurityContext = &corev1.PodSecurityContext{AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault}}
+	ext := cluster.Install(t, operator)
+	// Both are new in 1.30. "make test-oldest" takes the other branch.
+	known := ext.Deployment().Spec.Template.Spec.SecurityContext.AppArmorProfile != nil
+	warnings := strings.Join(ext.Get().Status.Warnings, "\n")
+	for _, field := range []string{"spec.versions[0].selectableFields", "spec.template.spec.securityContext.appArmorProfile"} {
+		assert.Equal(t, !known, strings.Contains(warnings, "has no field "+field), warnings)
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/install"
 	"olmx.dev/olmx/test/harness"
@@ -140,4 +141,16 @@ func TestALostLedgerIsRebuiltWithoutARestart(t *testing.T) {
 	require.NoError(t, cluster.Controller.Start(ctx))
 	ext.Gone()
 	harness.Eventually(t, func(t *assert.CollectT) { assert.Empty(t, ext.Remains()) })
+}
+
+func TestADamagedRevisionIsToldAndChangesNothing(t *testing.T) {
+	ext := cluster.Install(t, harness.NewOperator("damaged", "1.0.0"))
+	pods := ext.Pods()
+	cluster.Kubectl(t, "-n", "olmx-system", "patch", "secret", "sh.helm.release.v1.damaged.v1", "-p", `{stringData: {release: garbage}}`)
+	cluster.Controller.Kill()
+	assert.Contains(t, ext.Tells("LedgerDamaged"), "revision 1 of the ledger is damaged")
+	ext.Await(func(t *assert.CollectT, ext *v1.ClusterExtension) {
+		assert.EqualValues(t, 2, ext.Status.Install.Revision)
+	})
+	assert.Equal(t, pods, ext.Pods())
 }

@@ -69,10 +69,10 @@ func TestAFightDuringARolloutIsThrottledAndNamed(t *testing.T) {
 func TestAPlatformsAdditionsStay(t *testing.T) {
 	t.Parallel()
 	release := func(version string) *harness.Operator {
-		return harness.NewOperator("platform", version).WithAdmission("platform.example.com", "widgets")
+		return harness.NewOperator("managed", version).WithAdmission("managed.example.com", "widgets")
 	}
-	ext := cluster.Install(t, release("1.0.0"), harness.Config(`{watchNamespace: platform, deploymentConfig: {tolerations: [{key: a, operator: Exists}]}}`))
-	webhook := strings.TrimSpace(cluster.Kubectl(t, "get", "validatingwebhookconfigurations", "-l", manifest.OwnerNameLabel+"=platform", "-o", "name"))
+	ext := cluster.Install(t, release("1.0.0"), harness.Config(`{watchNamespace: managed, deploymentConfig: {tolerations: [{key: a, operator: Exists}]}}`))
+	webhook := strings.TrimSpace(cluster.Kubectl(t, "get", "validatingwebhookconfigurations", "-l", manifest.OwnerNameLabel+"=managed", "-o", "name"))
 	cluster.Kubectl(t, "patch", webhook, "--type=json", "-p", `[{op: add, path: /webhooks/0/namespaceSelector/matchExpressions/-, value: {key: control-plane, operator: DoesNotExist}}]`)
 	cluster.Kubectl(t, "-n", ext.Name, "patch", "deployment", ext.Name, "--type=json", "-p", `[{op: add, path: /spec/template/spec/tolerations/-, value: {key: spot, operator: Exists}}]`)
 

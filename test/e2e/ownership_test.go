@@ -90,11 +90,11 @@ func TestAClusterRoleIsSharedUntilItsLastOwnerGoes(t *testing.T) {
 
 func TestALabelAloneMakesOLMXTouchNothing(t *testing.T) {
 	t.Parallel()
-	ext := cluster.Install(t, harness.NewOperator("labelled", "1.0.0"))
-	bait := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "labelled", Name: "bait", Labels: manifest.OwnerLabels(ext.Name)}}
+	ext := cluster.Install(t, harness.NewOperator("lookalike", "1.0.0"))
+	bait := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "lookalike", Name: "bait", Labels: manifest.OwnerLabels(ext.Name)}}
 	cluster.Create(t, bait)
-	ext.Upgrade(harness.NewOperator("labelled", "1.1.0")).Runs("1.1.0")
+	ext.Upgrade(harness.NewOperator("lookalike", "1.1.0")).Runs("1.1.0")
 	ext.Delete()
-	require.Equal(t, []string{"ConfigMap labelled/bait"}, ext.Remains())
-	assert.Equal(t, bait.ResourceVersion, harness.Get(t, cluster, "labelled", "bait", &corev1.ConfigMap{}).ResourceVersion)
+	require.Equal(t, []string{"ConfigMap lookalike/bait"}, ext.Remains())
+	assert.Equal(t, bait.ResourceVersion, harness.Get(t, cluster, "lookalike", "bait", &corev1.ConfigMap{}).ResourceVersion)
 }

@@ -60,7 +60,7 @@ func (l life) live(want [][]string, disturb func(begin func())) {
 }
 
 // mostWrites is more than any phase makes. The test fails if one gets that far.
-const mostWrites = 27
+const mostWrites = 34
 
 func TestAStopAfterAnyWriteChangesNothingInTheEnd(t *testing.T) {
 	want := undisturbedStates(t)

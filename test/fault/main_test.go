@@ -5,9 +5,11 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
+	"io/fs"
 	"net/http"
 	"strings"
 	"sync"
@@ -15,9 +17,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -28,8 +33,10 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/controller/dependency"
 	"olmx.dev/olmx/internal/controller/extension"
 	"olmx.dev/olmx/internal/install"
+	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/test/harness"
 	"olmx.dev/olmx/test/sandbox"
 )
@@ -80,33 +87,80 @@ const unlimited = 1 << 40
 
 // startReconciler reconciles the named extension until it has made a number of writes.
 func startReconciler(t *testing.T, name string, writes int64, now clock.PassiveClock) reconciler {
+	return start(t, setup{only: cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", name)}, writes: writes, clock: now})
+}
+
+// setup describes one life of the controller.
+type setup struct {
+	// only chooses its extensions. Those that it creates get the labels.
+	only     cache.ByObject
+	labels   map[string]string
+	writes   int64
+	clock    clock.PassiveClock
+	catalogs *catalog.Store
+	network  transport.WrapperFunc
+	provider render.CertProvider
+}
+
+// labelling keeps the dependencies that a controller creates within its own sight.
+type labelling struct {
+	client.Client
+	labels map[string]string
+}
+
+func (l labelling) Create(ctx context.Context, obj client.Object, opts ...client.CreateOption) error {
+	obj.SetLabels(labels.Merge(obj.GetLabels(), l.labels))
+	return l.Client.Create(ctx, obj, opts...)
+}
+
+func start(t *testing.T, s setup) reconciler {
 	require.NoError(t, installOLMX())
-	rest, err := cluster.ControllerConfig(ctx)
+	server, err := cluster.ControllerConfig(ctx)
 	require.NoError(t, err)
 	dead := make(chan struct{})
 	var left atomic.Int64
-	left.Store(writes)
-	rest.Wrap(func(next http.RoundTripper) http.RoundTripper { return fuse{next, &left, func() { close(dead) }} })
+	left.Store(s.writes)
+	server.Wrap(func(next http.RoundTripper) http.RoundTripper { return fuse{next, &left, func() { close(dead) }} })
+	server.Wrap(s.network)
+	server.QPS = -1
 
-	mgr, err := ctrl.NewManager(rest, ctrl.Options{
-		Scheme:     cluster.Client.Scheme(),
-		Metrics:    metricsserver.Options{BindAddress: "0"},
-		Controller: config.Controller{SkipNameValidation: new(true)},
-		Cache:      cache.Options{ByObject: map[client.Object]cache.ByObject{&v1.ClusterExtension{}: {Field: fields.OneTermEqualSelector("metadata.name", name)}}},
+	mgr, err := ctrl.NewManager(server, ctrl.Options{
+		Scheme:         cluster.Client.Scheme(),
+		Metrics:        metricsserver.Options{BindAddress: "0"},
+		Controller:     config.Controller{SkipNameValidation: new(true)},
+		Cache:          cache.Options{ByObject: map[client.Object]cache.ByObject{&v1.ClusterExtension{}: s.only}},
+		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return cluster.Client.RESTMapper(), nil },
+		NewClient: func(server *rest.Config, opts client.Options) (client.Client, error) {
+			plain, err := client.New(server, opts)
+			return labelling{plain, s.labels}, err
+		},
 	})
 	require.NoError(t, err)
+	catalogs := cmp.Or(s.catalogs, catalog.NewStore())
 	require.NoError(t, extension.Setup(mgr, extension.Options{
-		Namespace: install.DefaultNamespace, Catalogs: catalog.NewStore(), Images: image.NewClient(image.Options{}), Clock: now,
+		Namespace: install.DefaultNamespace, Catalogs: catalogs, Images: image.NewClient(image.Options{}), Clock: s.clock, CertProvider: s.provider,
 	}))
+	require.NoError(t, dependency.Setup(mgr, catalogs))
 	running, cancel := context.WithCancel(ctx)
 	stopped := make(chan error)
 	go func() { stopped <- mgr.Start(running) }()
 	stop := sync.OnceFunc(func() {
 		cancel()
-		assert.NoError(t, <-stopped)
+		<-stopped // One that is stopped while it starts has an error, and that is a way to die too.
 	})
 	t.Cleanup(stop)
 	return reconciler{dead: dead, stop: stop}
+}
+
+// serve returns the catalog of these operators, as a controller holds it.
+func serve(t *testing.T, operators ...*harness.Operator) []catalog.Source {
+	var bundles []fs.FS
+	for _, o := range operators {
+		bundles = append(bundles, o.FS())
+	}
+	index, err := catalog.Load(ctx, cluster.BuildCatalog(t, bundles...), nil)
+	require.NoError(t, err)
+	return []catalog.Source{{Name: "c", Index: index}}
 }
 
 // shiftedClock runs at the real pace, at a distance from the real time.

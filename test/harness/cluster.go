@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
@@ -196,4 +197,14 @@ func Throughout(t testing.TB, check func() error) (stop func()) {
 	})
 	t.Cleanup(stop)
 	return stop
+}
+
+// SkipBefore skips a test on a Kubernetes older than a version.
+func (c Cluster) SkipBefore(t testing.TB, least string) {
+	t.Helper()
+	info, err := c.Clientset.Discovery().ServerVersion()
+	require.NoError(t, err)
+	if version.MustParseGeneric(info.GitVersion).LessThan(version.MustParseGeneric(least)) {
+		t.Skip("needs Kubernetes " + least)
+	}
 }

@@ -133,15 +133,10 @@ func (l *Ledger) Tidy(ctx context.Context, head *release.Revision) error {
 			continue
 		}
 		needed[e.bundle], needed[e.spilled] = true, true
-		switch {
-		case e.number >= head.Number:
-		case e.state == release.Pending:
-			err = l.close(ctx, head.Extension, e, release.Failed)
-		case e.state == release.Deployed && head.State == release.Deployed:
-			err = l.close(ctx, head.Extension, e, release.Superseded)
-		}
-		if err != nil {
-			return err
+		if state := e.state.Before(head); e.number < head.Number && state != e.state {
+			if err := l.close(ctx, head.Extension, e, state); err != nil {
+				return err
+			}
 		}
 	}
 	return l.deleteAll(ctx, head.Extension, entries, func(e entry) bool { return expired(e) || e.number == 0 && !needed[e.blob] })

@@ -62,20 +62,24 @@ func (o *Observer) Anchors(ctx context.Context, namespace string) (anchors []*li
 	return anchors, nil
 }
 
+// Extensions returns all of the cluster's, and none where olmx is not installed.
+func (o *Observer) Extensions(ctx context.Context) ([]*v1.ClusterExtension, error) {
+	if o.CachedExtensions != nil {
+		return o.CachedExtensions(ctx)
+	}
+	return kube.AllOfKind[v1.ClusterExtension](ctx, o.Client, v1.GroupVersion.WithKind(manifest.OwnerKind), "", "")
+}
+
 // PackageOf returns an extension's package, or "" for one from an image whose ledger is lost.
 func (o *Observer) PackageOf(ctx context.Context, ext *v1.ClusterExtension) (string, error) {
-	if filter := ext.Spec.Source.Catalog; filter != nil {
-		return filter.PackageName, nil
+	if pkg := ext.PackageName(); pkg != "" {
+		return pkg, nil
 	}
 	return o.Ledger.Package(ctx, ext.Name)
 }
 
 // readPackages finds the versions of packages that ClusterExtensions and OLMv0's CSVs run. Either API may be missing.
-func (o *Observer) readPackages(ctx context.Context, packages []bundle.PackageRequirement) (map[string][]string, error) {
-	extensions, err := kube.All[v1.ClusterExtension](ctx, o.Client, kube.Query{Resource: v1.GroupVersion.WithResource("clusterextensions")})
-	if err != nil && !kube.IsAbsent(err) {
-		return nil, err
-	}
+func (o *Observer) readPackages(ctx context.Context, extensions []*v1.ClusterExtension, packages []bundle.PackageRequirement) (map[string][]string, error) {
 	versions := map[string][]string{}
 	for _, ext := range extensions {
 		if ext.Status.Install == nil || ext.DeletionTimestamp != nil {

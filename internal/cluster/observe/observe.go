@@ -34,6 +34,8 @@ type Observer struct {
 	Client *kube.Client
 	Reader Reader
 	Ledger *ledger.Ledger
+	// CachedExtensions, if set, answers in place of the API server. What it returns is never changed.
+	CachedExtensions func(context.Context) ([]*v1.ClusterExtension, error)
 }
 
 // Read returns all that plan.Make needs: first metadata, and then the objects that it shows to matter.
@@ -97,8 +99,11 @@ func (r *reading) read(ctx context.Context, reads plan.Reads) error {
 	if err == nil && reads.Nodes {
 		err = r.countNodes(ctx)
 	}
+	if err == nil && reads.Extensions {
+		r.seen.Extensions, err = r.Extensions(ctx)
+	}
 	if err == nil && len(reads.Requires.Packages) > 0 {
-		r.seen.Packages, err = r.readPackages(ctx, reads.Requires.Packages)
+		r.seen.Packages, err = r.readPackages(ctx, r.seen.Extensions, reads.Requires.Packages)
 	}
 	if err == nil && reads.Requires.MinKubeVersion != "" {
 		err = r.readVersion()

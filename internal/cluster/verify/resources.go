@@ -109,3 +109,33 @@ func summary(items []string) string {
 	}
 	return fmt.Sprintf("%s; and %d more", strings.Join(items[:shown], "; "), len(items)-shown)
 }
+
+// Fit counts the resources of a CRD that is on the cluster, and returns what its later forms would find wrong with them.
+func (v *Verifier) Fit(ctx context.Context, forms []manifest.Object) (count int, violations []string, _ error) {
+	var current crd.Definition
+	if found, err := v.Client.Get(ctx, forms[0].Ref, &current); !found || !current.Established() || current.ReadVersion() == "" {
+		return 0, nil, err
+	}
+	for _, err := range kube.List[metav1.PartialObjectMetadata](ctx, v.Client, kube.Query{Resource: current.Resource(current.ReadVersion())}) {
+		if err != nil {
+			return 0, nil, err
+		}
+		count++
+	}
+	for i := 0; i < len(forms) && count > 0 && len(violations) == 0; i++ {
+		next, err := crd.Parse(forms[i].JSON())
+		if err != nil {
+			return 0, nil, err
+		}
+		if i == 0 && next.Version(crd.StorageBefore(&current, next)) == nil {
+			violations = append(violations, fmt.Sprintf("%s: they are stored as %s, which it drops", forms[0].Ref, current.StorageVersion()))
+		}
+		for _, scan := range crd.Scans(&current, next) {
+			found, err := v.findViolations(ctx, &current, next, scan)
+			if violations = append(violations, found...); err != nil {
+				return 0, nil, err
+			}
+		}
+	}
+	return count, violations, nil
+}

@@ -36,7 +36,7 @@ type Bundle struct {
 	Channels       []string `json:"channels,omitempty"`
 	DefaultChannel string   `json:"defaultChannel,omitempty"`
 
-	// CSV has only what installing and cataloguing need: no icon, descriptions or descriptors.
+	// CSV has only what installing and cataloguing need: no icon and no descriptors.
 	CSV *v1alpha1.ClusterServiceVersion `json:"csv"`
 	// Objects are the CRDs and the other shipped objects, sorted, and without a namespace.
 	Objects      []manifest.Object `json:"objects,omitempty"`

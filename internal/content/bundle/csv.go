@@ -51,6 +51,11 @@ func (c *contents) addCSV(at place, doc yamlfile.Document, budget *yamlfile.Budg
 		}
 		return nil
 	}
+	// For catalogs to be searched by. As text, since no mistake in them matters.
+	csv.Spec.Description = doc.Text("spec.description")
+	for _, keyword := range doc.Items("spec.keywords") {
+		csv.Spec.Keywords = append(csv.Spec.Keywords, keyword.Text(""))
+	}
 	if doc.Text("spec.version") == "" {
 		c.warnf(at, "the ClusterServiceVersion has no spec.version (read as 0.0.0)")
 	}

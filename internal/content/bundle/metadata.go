@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/blang/semver/v4"
+	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"olmx.dev/olmx/internal/format/manifest"
@@ -61,6 +62,8 @@ type Requirements struct {
 	APIs           []schema.GroupVersionKind `json:"apis,omitempty"`
 	Packages       []PackageRequirement      `json:"packages,omitempty"`
 	MinKubeVersion string                    `json:"minKubeVersion,omitempty"`
+	// Constraints describes each olm.constraint that olmx cannot judge.
+	Constraints []string `json:"constraints,omitempty"`
 }
 
 // PackageRequirement asks for another operator. Range is in the syntax of blang/semver, and empty for any version.
@@ -182,6 +185,13 @@ func (l *loader) require(r *Requirements, at place, kind string, entry yamlfile.
 			required.Range = ""
 		}
 		r.Packages = append(r.Packages, required)
+	case kind == "olm.constraint":
+		data, _, _ := entry.Normalize(yamlfile.Anything, l.budget) // What cannot be read cannot be judged.
+		required := ParseConstraint(gjson.GetBytes(data, "value").Raw)
+		r.APIs, r.Packages, r.Constraints = append(r.APIs, required.APIs...), append(r.Packages, required.Packages...), append(r.Constraints, required.Constraints...)
+		if len(required.Constraints) > 0 {
+			l.warnf(at, "olmx cannot judge this requirement of the type %q (not checked)", kind)
+		}
 	default:
 		l.warnf(at, "olmx cannot judge this requirement of the type %q (not checked)", kind)
 	}

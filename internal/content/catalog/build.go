@@ -103,6 +103,10 @@ func (built *Built) packageEntries(releases []release, repository string) ([]ent
 		defaultChannel = cmp.Or(r.DefaultChannel, defaultChannel)
 		bundles = append(bundles, bundleEntry(r.Bundle, repository))
 	}
+	if csv := newest.CSV.Spec; csv.Description != "" || len(csv.Keywords) > 0 { // For "olmx search".
+		last := &bundles[len(bundles)-1]
+		last.Properties = append(last.Properties, property{propertyMetadata, propertyValue{DisplayName: csv.DisplayName, Description: csv.Description, Keywords: csv.Keywords}})
+	}
 	if channels[defaultChannel] == nil {
 		defaultChannel = newest.channels()[0]
 	}

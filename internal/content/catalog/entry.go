@@ -24,6 +24,8 @@ const (
 	propertyAPI             = "olm.gvk"
 	propertyRequiredAPI     = "olm.gvk.required"
 	propertyRequiredPackage = "olm.package.required"
+	propertyConstraint      = "olm.constraint"
+	propertyMetadata        = "olm.csv.metadata"
 )
 
 // entry is the file-based catalog's format, with the fields of all four schemas.
@@ -62,6 +64,12 @@ type propertyValue struct {
 	Version      string `json:"version,omitempty"`
 	Release      string `json:"release,omitempty"`
 	VersionRange string `json:"versionRange,omitempty"`
+
+	DisplayName string   `json:"displayName,omitempty"`
+	Description string   `json:"description,omitempty"`
+	Keywords    []string `json:"keywords,omitempty"`
+	// constraint is the whole value, as JSON.
+	constraint string
 }
 
 // packageName returns the package that the entry belongs to, if any.
@@ -144,8 +152,11 @@ func parseEntry(line []byte) (*entry, error) {
 				value := item.Get("value")
 				field := func(name string) string { return text(value.Get(name)) }
 				e.Properties = append(e.Properties, property{text(kind), propertyValue{
-					field("packageName"), field("group"), field("kind"), field("version"), field("release"), field("versionRange"),
+					PackageName: field("packageName"), Group: field("group"), Kind: field("kind"),
+					Version: field("version"), Release: field("release"), VersionRange: field("versionRange"),
 				}})
+			case propertyConstraint:
+				e.Properties = append(e.Properties, property{propertyConstraint, propertyValue{constraint: strings.Clone(item.Get("value").Raw)}})
 			}
 		}
 	}

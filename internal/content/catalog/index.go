@@ -36,6 +36,7 @@ type Package struct {
 	// Fault says why the package cannot be used. It then has no channels and no bundles.
 	Fault string
 
+	byName   map[string]*Bundle
 	provides []schema.GroupVersionKind
 	// removedBundles holds the deprecations of bundles that the catalog no longer has, but a cluster may.
 	removedBundles map[string]string
@@ -48,6 +49,10 @@ type Channel struct {
 	Name        string
 	Deprecation string
 	entries     []channelEntry
+
+	byPredecessor map[string][]*channelEntry
+	// spans are sorted by their low.
+	spans []span
 }
 
 type channelEntry struct {
@@ -55,6 +60,7 @@ type channelEntry struct {
 	// predecessors are the names in replaces and skips.
 	predecessors []string
 	skipRange    blang.Range
+	skipsFrom    blang.Version
 }
 
 // Bundle is one release of a package.
@@ -66,8 +72,11 @@ type Bundle struct {
 	Deprecation      string
 	RequiredAPIs     []schema.GroupVersionKind
 	RequiredPackages []bundle.PackageRequirement
+	Constraints      []string
+	ProvidedAPIs     []schema.GroupVersionKind
 
-	order order
+	order    order
+	channels []*Channel
 }
 
 // Package returns the named package, or nil.
@@ -82,16 +91,14 @@ func (x *Index) Packages() []*Package {
 func (p *Package) ChannelsOf(b *Bundle) []string {
 	var names []string
 	for _, channel := range p.Channels {
-		if slices.ContainsFunc(channel.entries, func(e channelEntry) bool { return e.bundle == b }) {
+		if slices.Contains(b.channels, channel) {
 			names = append(names, channel.Name)
 		}
 	}
 	return names
 }
 
-func (p *Package) bundle(name string) *Bundle {
-	return first(p.Bundles, func(b *Bundle) bool { return b.Name == name })
-}
+func (p *Package) bundle(name string) *Bundle { return p.byName[name] }
 
 // first returns the first bundle that passes, or nil.
 func first(bundles []*Bundle, pass func(*Bundle) bool) *Bundle {
@@ -216,7 +223,12 @@ func (p *Package) assemble(entries []*entry, warn func(error)) error {
 	p.Bundles = slices.SortedFunc(maps.Values(bundles), func(a, b *Bundle) int {
 		return cmp.Or(b.order.compare(a.order), cmp.Compare(b.Name, a.Name))
 	})
-	p.provides = slices.Collect(maps.Keys(provided))
+	p.byName, p.provides = bundles, slices.Collect(maps.Keys(provided))
+	for i, b := range p.Bundles {
+		if i > 0 && slices.Equal(b.ProvidedAPIs, p.Bundles[i-1].ProvidedAPIs) {
+			b.ProvidedAPIs = p.Bundles[i-1].ProvidedAPIs // Most are, and then share their memory.
+		}
+	}
 
 	channels := map[string]*Channel{}
 	for _, e := range bySchema[schemaChannel] {
@@ -263,11 +275,15 @@ func newBundle(e *entry, provided map[schema.GroupVersionKind]bool) (_ *Bundle, 
 		case propertyPackage:
 			b.Version, b.Release = p.Value.Version, p.Value.Release
 		case propertyAPI:
-			provided[api] = true
+			provided[api], b.ProvidedAPIs = true, append(b.ProvidedAPIs, api)
 		case propertyRequiredAPI:
 			b.RequiredAPIs = append(b.RequiredAPIs, api)
 		case propertyRequiredPackage:
 			b.RequiredPackages = append(b.RequiredPackages, bundle.PackageRequirement{Name: p.Value.PackageName, Range: p.Value.VersionRange})
+		case propertyConstraint:
+			required := bundle.ParseConstraint(p.Value.constraint)
+			b.RequiredAPIs, b.RequiredPackages = append(b.RequiredAPIs, required.APIs...), append(b.RequiredPackages, required.Packages...)
+			b.Constraints = append(b.Constraints, required.Constraints...)
 		}
 	}
 	switch {
@@ -300,10 +316,13 @@ func newChannel(e *entry, bundles map[string]*Bundle, warn func(error)) (*Channe
 			var err error
 			if entry.skipRange, err = parseSkipRange(m.SkipRange); err != nil {
 				warn(fmt.Errorf("channel %s, entry %s: %w", e.Name, m.Name, err))
+			} else {
+				entry.skipsFrom = lowerBound(m.SkipRange, entry.skipRange)
 			}
 		}
-		channel.entries[i] = entry
+		channel.entries[i], entry.bundle.channels = entry, append(entry.bundle.channels, channel)
 	}
+	channel.indexEdges()
 	return channel, nil
 }
 

@@ -36,7 +36,12 @@ func Load(ctx context.Context, fsys fs.FS, all io.Writer) (*Index, error) {
 
 // LoadStream reads a catalog that is one stream of entries, as the controller serves it.
 func LoadStream(ctx context.Context, name string, stream io.Reader) (*Index, error) {
-	return load(ctx, nil, func(_ context.Context, yield func(document)) error {
+	return CopyStream(ctx, name, stream, nil)
+}
+
+// CopyStream is LoadStream that also writes each entry to all, as Load does.
+func CopyStream(ctx context.Context, name string, stream io.Reader, all io.Writer) (*Index, error) {
+	return load(ctx, all, func(_ context.Context, yield func(document)) error {
 		splitStream(name, stream, yield)
 		return nil
 	})

@@ -52,6 +52,17 @@ type Resolution struct {
 	Deprecations     Deprecations
 	RequiredAPIs     []schema.GroupVersionKind
 	RequiredPackages []bundle.PackageRequirement
+	// Constraints are those of its requirements that olmx cannot judge.
+	Constraints []string
+
+	onward []*Bundle
+}
+
+func resolutionOf(catalog string, b *Bundle) *Resolution {
+	return &Resolution{
+		Catalog: catalog, Name: b.Name, Version: b.Version, Release: b.Release, Image: b.Image,
+		RequiredAPIs: b.RequiredAPIs, RequiredPackages: b.RequiredPackages, Constraints: b.Constraints,
+	}
 }
 
 // Deprecations holds a catalog's messages. An empty one means not deprecated.
@@ -80,6 +91,8 @@ type offer struct {
 	pkg    *Package
 	bundle *Bundle
 	rank   rank
+	// onward are the further steps towards the range.
+	onward []*Bundle
 }
 
 func (o offer) compare(other offer) int {
@@ -134,12 +147,9 @@ func resolve(sources []Source, request Request) (*Resolution, error) {
 	if len(offers) > 1 && best.rank != keepInstalled && best.compare(offers[1]) == 0 {
 		return nil, explainTie(offers)
 	}
-	b := best.bundle
-	return &Resolution{
-		Catalog: best.source.Name, Name: b.Name, Version: b.Version, Release: b.Release, Image: b.Image,
-		UpgradeAvailable: q.upgradeOutsideRange(best), Deprecations: best.pkg.deprecations(q.Channels, b.Name),
-		RequiredAPIs: b.RequiredAPIs, RequiredPackages: b.RequiredPackages,
-	}, nil
+	found := resolutionOf(best.source.Name, best.bundle)
+	found.UpgradeAvailable, found.Deprecations, found.onward = q.upgradeOutsideRange(best), best.pkg.deprecations(q.Channels, found.Name), best.onward
+	return found, nil
 }
 
 func (q query) offerOf(source Source) (offer, bool) {
@@ -158,14 +168,21 @@ func (q query) offerOf(source Source) (offer, bool) {
 	}
 
 	current := p.lookUp(q.installed)
-	candidates := g.bundles(func(e channelEntry) bool { return q.SelfCertified || e.bundle == current || e.follows(current) })
+	candidates := g.successors(current)
+	if q.SelfCertified {
+		candidates = g.all()
+	} else if g.holds(current) {
+		candidates = slices.SortedFunc(slices.Values(append(candidates, current)), preferred)
+	}
 	switch o.bundle = firstIn(candidates, q.wanted); {
 	case o.bundle != nil:
 	case q.wanted.holds(current.order.version):
 		// No walk from inside the range: it would pass through a version that the range leaves out on purpose.
 		o.bundle, o.rank = current, keepInstalled
 	default:
-		o.bundle, o.rank = g.firstStepTowards(current, q.wanted), towardsRange
+		if path := g.pathTowards(current, q.wanted); path != nil {
+			o.bundle, o.onward, o.rank = path[0], path[1:], towardsRange
+		}
 	}
 	return o, o.bundle != nil
 }
@@ -183,9 +200,12 @@ func (q query) upgradeOutsideRange(o offer) string {
 	if o.rank == towardsRange {
 		return ""
 	}
-	next := graph(o.pkg.channels(q.Channels)).bundles(func(e channelEntry) bool {
-		return e.bundle.order.compare(o.bundle.order) > 0 && (q.SelfCertified || e.follows(o.bundle))
-	})
+	g := graph(o.pkg.channels(q.Channels))
+	next := g.successors(o.bundle)
+	if q.SelfCertified {
+		next = g.all()
+	}
+	next = slices.DeleteFunc(next, func(b *Bundle) bool { return b.order.compare(o.bundle.order) <= 0 })
 	if len(next) == 0 || preferred(next[0], o.bundle) > 0 || q.wanted.holds(next[0].order.version) {
 		return ""
 	}
@@ -205,79 +225,4 @@ func (p *Package) deprecations(channels []string, bundleName string) Deprecation
 	}
 	d.Channel = strings.Join(messages, "\n")
 	return d
-}
-
-// graph is the upgrade edges of some of a package's channels.
-type graph []*Channel
-
-// preferred orders bundles from the most wanted: not deprecated first, then the highest version and release.
-func preferred(a, b *Bundle) int {
-	return cmp.Or(compareBool(a.Deprecation != "", b.Deprecation != ""), b.order.compare(a.order), cmp.Compare(b.Name, a.Name))
-}
-
-// compareBool puts false first.
-func compareBool(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
-}
-
-// bundles returns the bundles of the entries that pass, once each, the preferred first.
-func (g graph) bundles(pass func(channelEntry) bool) []*Bundle {
-	var found []*Bundle
-	for _, channel := range g {
-		for _, entry := range channel.entries {
-			if pass(entry) {
-				found = append(found, entry.bundle)
-			}
-		}
-	}
-	slices.SortFunc(found, preferred)
-	return slices.Compact(found)
-}
-
-func (g graph) all() []*Bundle { return g.bundles(func(channelEntry) bool { return true }) }
-
-// follows reports whether the entry is a successor of a bundle. A skipRange never leads downwards: real ones are often
-// open at the top, and take in releases that came after their own.
-func (e channelEntry) follows(from *Bundle) bool {
-	return e.bundle != from && (slices.Contains(e.predecessors, from.Name) ||
-		e.skipRange != nil && e.bundle.order.compare(from.order) > 0 && e.skipRange(from.order.version))
-}
-
-func (g graph) successors(from *Bundle) []*Bundle {
-	return g.bundles(func(e channelEntry) bool { return e.follows(from) })
-}
-
-// firstStepTowards returns the next bundle on a shortest path into a range, or nil. Each step shortens the path, so
-// the walk ends even where the edges have a cycle.
-func (g graph) firstStepTowards(from *Bundle, wanted versionRange) *Bundle {
-	frontier := g.successors(from)
-	firstStep := map[*Bundle]*Bundle{from: from}
-	for _, b := range frontier {
-		firstStep[b] = b
-	}
-	for len(frontier) > 0 {
-		if target := firstIn(frontier, wanted); target != nil {
-			return firstStep[target]
-		}
-		var next []*Bundle
-		for _, b := range frontier {
-			for _, successor := range g.bundles(func(e channelEntry) bool { return e.follows(b) && firstStep[e.bundle] == nil }) {
-				firstStep[successor] = firstStep[b]
-				next = append(next, successor)
-			}
-		}
-		slices.SortFunc(next, preferred)
-		frontier = next
-	}
-	return nil
-}
-
-func firstIn(bundles []*Bundle, wanted versionRange) *Bundle {
-	return first(bundles, func(b *Bundle) bool { return wanted.holds(b.order.version) })
 }

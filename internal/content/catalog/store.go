@@ -138,6 +138,52 @@ func (s *Store) Resolve(request Request) (*Resolution, error) {
 	return resolve(sources, request)
 }
 
+// Path returns each bundle that will run in turn, while the catalogs stay as they are. The installed one is not among them.
+func (s *Store) Path(request Request) (path []*Resolution, _ error) {
+	passed := map[string]bool{}
+	for {
+		if request.Installed != nil {
+			passed[request.Installed.Name] = true
+		}
+		found, err := s.Resolve(request)
+		if err != nil || passed[found.Name] {
+			return path, err
+		}
+		path = append(path, found)
+		for _, b := range found.onward {
+			path = append(path, resolutionOf(found.Catalog, b))
+		}
+		last := path[len(path)-1]
+		request.Installed = &Installed{Name: last.Name, Version: last.Version, Release: last.Release}
+	}
+}
+
+// Latest returns the highest version in the request's channels, whatever its range and its edges, or "".
+func (s *Store) Latest(request Request) string {
+	latest := &Bundle{}
+	for _, source := range s.Having(request.Selector, request.Package) {
+		p := source.Package(request.Package)
+		if b := first(p.Bundles, graph(p.channels(request.Channels)).holds); b != nil && (latest.Name == "" || b.order.compare(latest.order) > 0) {
+			latest = b
+		}
+	}
+	return latest.Version
+}
+
+// Having returns the selected catalogs that have a package, the highest priority first.
+func (s *Store) Having(selector labels.Selector, name string) []Source {
+	sources, _ := s.selected(selector)
+	sources = slices.DeleteFunc(sources, func(source Source) bool { return source.Package(name) == nil })
+	slices.SortStableFunc(sources, func(a, b Source) int { return cmp.Compare(b.Priority, a.Priority) })
+	return sources
+}
+
+// IsLoaded reports whether all the selected catalogs have their content.
+func (s *Store) IsLoaded(selector labels.Selector) bool {
+	sources, known := s.selected(selector)
+	return known && !slices.ContainsFunc(sources, func(source Source) bool { return source.Index == nil && source.Err == nil })
+}
+
 // Deprecations returns what the selected catalogs say of a bundle, its package and the request's channels. A catalog
 // that has the bundle comes first, then the highest priority. The result is false when none knows the package.
 func (s *Store) Deprecations(request Request, bundleName string) (Deprecations, bool) {

@@ -22,10 +22,16 @@ import (
 type extensions struct{ pipeline.Options }
 
 func (e *extensions) ValidateCreate(ctx context.Context, ext *v1.ClusterExtension) (admission.Warnings, error) {
+	if err := plan.CheckWindow("spec.upgrade", ext.Spec.Upgrade); err != nil {
+		return nil, err
+	}
 	return e.validate(ctx, ext, false)
 }
 
 func (e *extensions) ValidateUpdate(ctx context.Context, old, ext *v1.ClusterExtension) (admission.Warnings, error) {
+	if err := plan.CheckWindow("spec.upgrade", ext.Spec.Upgrade); err != nil && !equality.Semantic.DeepEqual(old.Spec.Upgrade, ext.Spec.Upgrade) {
+		return nil, err
+	}
 	// A config that got in while the webhook was down must not lock the rest of the spec.
 	if ext.DeletionTimestamp != nil ||
 		bytes.Equal(old.Spec.InlineConfig(), ext.Spec.InlineConfig()) && equality.Semantic.DeepEqual(old.Spec.Source, ext.Spec.Source) {

@@ -36,11 +36,11 @@ type reconciler struct {
 	// These need the controller's queue, and are set when it starts.
 	pipeline *pipeline.Pipeline
 	pulls    *pulls
-	triggers *triggers
 
-	written lastWrites
-	fights  fights
-	lanes   *lanes
+	written  lastWrites
+	fights   fights
+	lanes    *lanes
+	triggers *triggers
 }
 
 // Reconcile takes the next steps for one extension, and never waits: a watch or a timer brings it back.
@@ -162,6 +162,9 @@ func (r *reconciler) requeueAfter(ext *v1.ClusterExtension, result outcome) time
 		if result.err == nil && slices.ContainsFunc(result.waiting, func(wait plan.Wait) bool { return wait.Working }) {
 			next = 100 * time.Millisecond
 		}
+	}
+	if result.Hold != nil && !result.Hold.Until.IsZero() {
+		next = min(next, max(settling, result.Hold.Until.Sub(r.clock.Now())))
 	}
 	if r.fights.warning(ext.Name) != "" {
 		next = min(next, truce)

@@ -6,17 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/apply"
@@ -48,16 +44,18 @@ func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, resul
 	}
 	r.written.note(before)
 
+	if was, is := before.Status.PendingUpgrade, ext.Status.PendingUpgrade; is != nil && (was == nil || was.Version != is.Version || was.Reason != is.Reason) {
+		r.event(ext, corev1.EventTypeNormal, "UpgradePending", "the upgrade to "+is.Version+" is held: "+is.Message)
+	}
 	was, is := meta.FindStatusCondition(before.Status.Conditions, v1.TypeProgressing), meta.FindStatusCondition(ext.Status.Conditions, v1.TypeProgressing)
 	if is == nil {
 		return nil
 	}
 	ctrl.LoggerFrom(ctx).Info("Status changed", "reason", is.Reason, "message", is.Message)
 	switch {
-	case !equality.Semantic.DeepEqual(before.Status.Install, ext.Status.Install):
-		r.triggers.wakeUnmet()
+	case ext.Status.Install != nil && (before.Status.Install == nil || before.Status.Install.Revision != ext.Status.Install.Revision || before.Status.Install.Bundle != ext.Status.Install.Bundle):
 		r.event(ext, corev1.EventTypeNormal, "Installed", fmt.Sprintf("revision %d, %s, is healthy", ext.Status.Install.Revision, ext.Status.Install.Bundle.Name))
-	case is.Reason == v1.ReasonRollingOut, is.Reason == v1.ReasonSucceeded:
+	case is.Reason == v1.ReasonRollingOut, is.Reason == v1.ReasonSucceeded, is.Reason == v1.ReasonOutsideWindow:
 	case was == nil || was.Reason != is.Reason || was.ObservedGeneration != is.ObservedGeneration:
 		r.event(ext, corev1.EventTypeWarning, is.Reason, is.Message)
 	}
@@ -98,36 +96,4 @@ func lines(refs []manifest.Ref) string {
 		names[i] = ref.String()
 	}
 	return strings.Join(names, "\n")
-}
-
-var (
-	readyGauge   = gauge("olmx_extension_ready", "Whether the extension is Ready.")
-	stalledGauge = gauge("olmx_extension_stalled", "Whether the extension needs a person.")
-	expiryGauge  = gauge("olmx_extension_certificate_expiry_timestamp_seconds", "When the first of the extension's serving certificates expires.")
-)
-
-func gauge(name, help string) *prometheus.GaugeVec {
-	return promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{"extension"})
-}
-
-func recordMetrics(ext *v1.ClusterExtension, expiry time.Time) {
-	for kind, gauge := range map[string]*prometheus.GaugeVec{v1.TypeReady: readyGauge, v1.TypeStalled: stalledGauge} {
-		var value float64
-		if meta.IsStatusConditionTrue(ext.Status.Conditions, kind) {
-			value = 1
-		}
-		gauge.WithLabelValues(ext.Name).Set(value)
-	}
-	switch {
-	case !expiry.IsZero():
-		expiryGauge.WithLabelValues(ext.Name).Set(float64(expiry.Unix()))
-	case isReady(ext) && !isPaused(ext):
-		expiryGauge.DeleteLabelValues(ext.Name) // It has no webhooks, or no longer.
-	}
-}
-
-func forgetMetrics(extension string) {
-	for _, gauge := range []*prometheus.GaugeVec{readyGauge, stalledGauge, expiryGauge} {
-		gauge.DeleteLabelValues(extension)
-	}
 }

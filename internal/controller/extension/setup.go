@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	ctrlsource "sigs.k8s.io/controller-runtime/pkg/source"
@@ -26,6 +27,7 @@ import (
 	"olmx.dev/olmx/internal/cluster/observe"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/controller/dependency"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/migrate/olmv1"
 	"olmx.dev/olmx/internal/pipeline"
@@ -62,6 +64,7 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 		clock:    opts.Clock,
 		backoff:  newBackoff[string](),
 		lanes:    newLanes(),
+		triggers: &triggers{client: cluster, interests: map[string]*interest{}},
 	}
 	if err := setupDisarming(mgr, cluster); err != nil {
 		return err
@@ -72,6 +75,16 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 	}
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1.ClusterExtension{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: needsReconcile})).
+		Watches(&v1.ClusterExtension{}, handler.Funcs{
+			UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+				if dependency.Matters(e) {
+					r.triggers.wakeUnmet()
+				}
+			},
+			DeleteFunc: func(context.Context, event.DeleteEvent, workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+				r.triggers.wakeUnmet()
+			},
+		}).
 		WatchesRawSource(ctrlsource.Func(start)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: newBackoff[reconcile.Request]()}).
 		Complete(r)
@@ -83,7 +96,7 @@ func newBackoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
 
 // start runs once this replica leads, before the first reconcile.
 func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue workqueue.TypedDelayingInterface[reconcile.Request], opts Options) {
-	r.triggers = &triggers{ctx: ctx, client: cluster, queue: queue, interests: map[string]*interest{}}
+	r.triggers.ctx, r.triggers.queue = ctx, queue
 	installed := observe.NewWatcher(ctx, cluster, r.triggers.wakeAfter)
 	r.pulls = newPulls(ctx, func(ctx context.Context, extension, ref string) (pipeline.Pulled, error) {
 		return r.pipeline.PullImage(ctx, opts.Images, extension, ref)
@@ -93,6 +106,7 @@ func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue work
 		Catalogs: opts.Catalogs, Pull: r.pulls.get, Reader: installed, Clock: opts.Clock, InCluster: opts.InCluster,
 	})
 	r.pipeline.Ledger.Preload()
+	r.pipeline.Observer.CachedExtensions = func(ctx context.Context) ([]*v1.ClusterExtension, error) { return dependency.List(ctx, r.client) }
 
 	opts.Catalogs.OnChange(func(packages []string) { r.catalogChanged(ctx, packages) })
 	go r.watchAPIs(ctx, cluster, installed, manifest.CRD.Group, "customresourcedefinitions")

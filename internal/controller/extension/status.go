@@ -31,9 +31,11 @@ type outcome struct {
 	waiting []plan.Wait
 	since   time.Time // when the waiting began
 	// chosen says that Choice was made with all catalogs known. Otherwise the status keeps what they said last.
-	chosen           bool
-	paused, removing bool
-	warnings         []string
+	chosen                    bool
+	paused, removing, pulling bool
+	warnings                  []string
+	// revisions are the ledger's, if the status has missed some.
+	revisions []*release.Revision
 }
 
 func (o outcome) problem() error { return cmp.Or(o.Refusal, o.err) }
@@ -53,6 +55,10 @@ func classify(err error) (reason string, retry bool) {
 		return v1.ReasonRollingOut, false // The pull's end wakes the extension.
 	case errors.Is(err, config.ErrInvalid):
 		return v1.ReasonInvalidConfiguration, false // Only an edit of the spec can fix it.
+	case errors.As(err, new(*plan.Hold)) && !plan.IsBlocked(err):
+		return v1.ReasonOutsideWindow, false // A timer is set.
+	case errors.As(err, new(*plan.Hold)):
+		return v1.ReasonBlocked, false // What ends it wakes the extension.
 	case plan.IsBlocked(err):
 		return v1.ReasonBlocked, true // The cluster, or what a tag names, may change under the same spec.
 	default:
@@ -71,9 +77,10 @@ func statusOf(ext *v1.ClusterExtension, result outcome, now time.Time) v1.Cluste
 		b := installed.Bundle
 		s.Install = &v1.ClusterExtensionInstallStatus{
 			Bundle: v1.BundleMetadata{Name: b.Name, Version: b.Version, Release: b.Release}, Revision: int64(installed.Revision),
+			Package: b.Package, Image: b.Pinned,
 		}
 	}
-	if errors.Is(result.Refusal, plan.ErrPulling) && result.Current && isReady(ext) {
+	if result.pulling = errors.Is(result.Refusal, plan.ErrPulling); result.pulling && result.Current && isReady(ext) {
 		result.Refusal = nil // An upgrade that nobody has asked for is not reported until it starts.
 	}
 	reason, text := progress(ext, result, now)
@@ -93,7 +100,10 @@ func statusOf(ext *v1.ClusterExtension, result outcome, now time.Time) v1.Cluste
 	s.SetOrRemove(v1.TypeStalled, stalled, reason, text)
 	s.setCatalogFindings(result.Choice, result.chosen)
 	if !result.paused && !result.removing {
-		s.setWarnings(ext, result.warnings)
+		s.setWarnings(ext, slices.Concat(plan.PolicyWarnings(ext), result.warnings))
+		s.setPendingUpgrade(result)
+		s.setRequires(result)
+		s.setHistory(result)
 	}
 	return *status
 }
@@ -159,7 +169,7 @@ var deprecationTypes = []string{v1.TypeDeprecated, v1.TypePackageDeprecated, v1.
 
 func (s *statusBuilder) setCatalogFindings(choice plan.Choice, known bool) {
 	if known {
-		s.UpgradeAvailable = choice.UpgradeAvailable
+		s.UpgradeAvailable, s.LatestVersion = choice.UpgradeAvailable, choice.Latest
 	}
 	for _, kind := range deprecationTypes {
 		switch last := meta.FindStatusCondition(s.Conditions, kind); {

@@ -14,6 +14,7 @@ import (
 	"olmx.dev/olmx/internal/cluster/apply"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/plan/release"
 )
@@ -25,6 +26,9 @@ func (r *reconciler) sync(ctx context.Context, ext *v1.ClusterExtension) outcome
 		// A healthy bundle opens the next edge of an upgrade, and the extension is not Ready between two of them.
 		before := result.History.Installed
 		if !result.healthy() || ext.Spec.Source.Catalog == nil || before != nil && before.Name == result.head.Bundle.Name {
+			if result.head != nil && missesRevisions(ext, result.head) {
+				result.revisions, _ = r.pipeline.Ledger.Revisions(ctx, ext.Name) // The history is not worth a retry.
+			}
 			return result
 		}
 	}
@@ -36,7 +40,7 @@ func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension) (result
 		return result
 	}
 	result.chosen = !errors.Is(result.Choice.Unresolved, catalog.ErrPending)
-	r.triggers.set(ext.Name, result.Plan, result.Refusal)
+	r.triggers.set(ext.Name, result.Decision)
 	if result.Plan == nil {
 		result.warnings = []string{result.History.Damage}
 		return result
@@ -46,8 +50,12 @@ func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension) (result
 		result.Current = false
 		return result
 	}
-	if result.Refusal == nil {
-		r.pulls.forget(ext.Name) // The ledger has the bundle now.
+	if result.Refusal == nil || result.Hold != nil {
+		r.pulls.forget(ext.Name) // The ledger has the bundle now, or it is not needed yet.
+	}
+	if failed := result.History.Head; result.Plan.IsNew() && failed != nil && !failed.WasHealthy() {
+		r.event(ext, corev1.EventTypeWarning, "RevisionFailed", fmt.Sprintf("revision %d, %s, never became healthy; revision %d follows it (%s)",
+			failed.Number, failed.Bundle.Name, applied.Head.Number, applied.Head.Cause))
 	}
 	if damage := result.History.Damage; damage != "" {
 		r.event(ext, corev1.EventTypeWarning, "LedgerDamaged", fmt.Sprintf("%s; olmx goes on with revision %d, from what runs", damage, applied.Head.Number))
@@ -120,5 +128,6 @@ func (r *reconciler) remove(ctx context.Context, ext *v1.ClusterExtension) outco
 	if result.paused, result.waiting, result.err = steps.Paused, applied.Waiting, err; result.removed() {
 		r.reportRetained(ext, steps.Retained)
 	}
+	r.triggers.set(ext.Name, pipeline.Decision{Refusal: err})
 	return result
 }

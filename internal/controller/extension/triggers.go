@@ -15,9 +15,11 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/cluster/observe"
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/plan/live"
 )
@@ -34,7 +36,7 @@ type triggers struct {
 
 type interest struct {
 	groups  []string // of APIs that the cluster lacks
-	unmet   bool     // a requirement holds it back
+	unmet   bool     // a requirement, or a dependent, holds it back
 	watches map[manifest.Ref]context.CancelFunc
 }
 
@@ -53,25 +55,26 @@ func (t *triggers) interestOf(extension string) *interest {
 	return t.interests[extension]
 }
 
-// set sets what an extension waits for. next may be nil.
-func (t *triggers) set(extension string, next *plan.Plan, refusal error) {
+// set sets what an extension waits for.
+func (t *triggers) set(extension string, d pipeline.Decision) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	in := t.interestOf(extension)
 	in.groups = nil
 	var unmet *plan.UnmetError
-	if in.unmet = errors.As(refusal, &unmet); in.unmet {
+	if errors.As(d.Refusal, &unmet) {
 		for _, api := range unmet.APIs {
 			in.groups = append(in.groups, api.Group)
 		}
 	}
-	if next == nil {
+	in.unmet = unmet != nil || errors.Is(d.Refusal, plan.ErrDependents) || d.Hold != nil && d.Hold.Reason == v1.PendingDependents
+	if d.Plan == nil {
 		return
 	}
-	for _, ref := range next.Skipped {
+	for _, ref := range d.Plan.Skipped {
 		in.groups = append(in.groups, ref.GroupKind().Group)
 	}
-	t.watchOnly(extension, in, slices.Concat(next.Referenced, next.LabelledNamespace()))
+	t.watchOnly(extension, in, d.Plan.Referenced)
 }
 
 // watchOnly keeps one watch on the metadata of each referenced Secret, ConfigMap and Namespace, as the kubelet does.
@@ -106,7 +109,7 @@ func (t *triggers) apiChanged(group string) {
 	time.AfterFunc(time.Second, wake)
 }
 
-// wakeUnmet wakes the extensions that a requirement holds back.
+// wakeUnmet wakes the extensions that a requirement, or a dependent, holds back.
 func (t *triggers) wakeUnmet() { t.wakeEach(func(in *interest) bool { return in.unmet }) }
 
 func (t *triggers) wakeEach(concerned func(*interest) bool) {

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/migrate/convert"
 )
@@ -23,7 +24,7 @@ import (
 const (
 	backupFormat = 1
 	// BackupLabel marks the Secrets that hold backups. Its value is the extension's name.
-	BackupLabel = "olmx.dev/migration"
+	BackupLabel = ledger.MigrationLabel
 	backupType  = "olmx.dev/migration"
 	backupKey   = "backup.json.gz"
 )

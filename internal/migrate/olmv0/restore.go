@@ -155,8 +155,10 @@ func restoreMetadata(meta *metav1.ObjectMeta, saved *object) {
 			meta.ManagedFields = []metav1.ManagedFieldsEntry{{}} // An empty list would mean no change.
 		}
 	}
-	maps.DeleteFunc(meta.Labels, func(key, _ string) bool { return key == manifest.OwnerKindLabel || key == manifest.OwnerNameLabel })
-	for _, key := range []string{live.StampAnnotation, live.FormerOwnerAnnotation, plan.KeptTemplateAnnotation, plan.OperatorGroupAnnotation} {
+	maps.DeleteFunc(meta.Labels, func(key, _ string) bool {
+		return key == manifest.OwnerKindLabel || key == manifest.OwnerNameLabel || key == live.MarkerLabel
+	})
+	for _, key := range []string{live.StampAnnotation, live.MarkerAnnotation, live.FormerOwnerAnnotation, plan.KeptTemplateAnnotation, plan.OperatorGroupAnnotation} {
 		delete(meta.Annotations, key)
 	}
 	meta.Labels, meta.Annotations = labels.Merge(saved.Labels, meta.Labels), labels.Merge(saved.Annotations, meta.Annotations)

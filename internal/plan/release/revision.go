@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
 )
 
@@ -57,6 +58,13 @@ type Record struct {
 	Previous *Installed `json:"previous,omitempty"`
 	// Stale lists what earlier revisions had, this one lacks, and has not been pruned.
 	Stale []manifest.Ref `json:"stale,omitempty"`
+	// Requires is what the bundle needs of others. The first release of olmx wrote none.
+	Requires *[]v1.Requirement `json:"requires,omitempty"`
+	// Cause says what led to the revision, and Manager is the field manager that asked for it, if one did.
+	Cause   string `json:"cause,omitempty"`
+	Manager string `json:"manager,omitempty"`
+	// RolledBack is set on a revision that olmx made in order to return from a failed upgrade.
+	RolledBack *Failure `json:"rolledBack,omitempty"`
 	// Predecessors names the removed extensions whose operator this one has adopted. What they left is in Stale.
 	Predecessors []string `json:"predecessors,omitempty"`
 
@@ -90,6 +98,13 @@ type Bundle struct {
 	Digest string `json:"digest"`
 }
 
+// Failure is an upgrade that did not get healthy in time.
+type Failure struct {
+	Bundle Bundle `json:"bundle"`
+	// Circumstances is a hash of the spec's generation and of what the catalogs offered.
+	Circumstances string `json:"circumstances"`
+}
+
 // Installed is a revision that has been healthy.
 type Installed struct {
 	Revision int    `json:"revision"`
@@ -116,6 +131,26 @@ func (r *Revision) Installed() *Installed {
 		return &Installed{Revision: r.Number, Bundle: r.Bundle}
 	default:
 		return r.Previous
+	}
+}
+
+// Before returns the state of a revision that head has followed.
+func (s State) Before(head *Revision) State {
+	switch {
+	case s == Pending:
+		return Failed
+	case s == Deployed && head.State == Deployed:
+		return Superseded
+	default:
+		return s
+	}
+}
+
+// Summary returns what anyone may know of r.
+func (r *Revision) Summary() v1.RevisionSummary {
+	return v1.RevisionSummary{
+		Revision: int64(r.Number), State: string(r.State), Bundle: v1.BundleMetadata{Name: r.Bundle.Name, Version: r.Bundle.Version, Release: r.Bundle.Release},
+		Image: r.Bundle.Pinned, Created: metav1.NewTime(r.Created.Truncate(time.Second)), Cause: r.Cause, Manager: r.Manager,
 	}
 }
 
@@ -171,6 +206,8 @@ func (c Certificate) Ref(namespace string) manifest.Ref {
 type History struct {
 	// Head is nil for a new extension, and for one whose ledger is lost.
 	Head *Revision
+	// Amended says that Head has more than the ledger does.
+	Amended bool
 	// Installed is the bundle that was healthy last. It has no digest when only the status remembers it.
 	Installed *Bundle
 	// InstalledRevision is its number, if that is known.

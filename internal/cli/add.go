@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/render/config"
+)
+
+// newExtension holds the flags that describe an extension of a package.
+type newExtension struct {
+	name, namespace, version, config string
+	channels                         []string
+}
+
+func (e *newExtension) add(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&e.namespace, "namespace", "n", "", "the namespace to install into")
+	cmd.Flags().StringSliceVar(&e.channels, "channel", nil, "a channel to follow; repeatable (default: all)")
+	cmd.Flags().StringVar(&e.config, "config", "", "a `file` with the inline config, or - for standard input")
+}
+
+func (e *newExtension) isSet() bool {
+	return e.namespace != "" || e.config != "" || len(e.channels) > 0
+}
+
+func (e *newExtension) build(cmd *cobra.Command, pkg string) (*v1.ClusterExtension, error) {
+	ext := &v1.ClusterExtension{
+		TypeMeta:   metav1.TypeMeta{APIVersion: v1.GroupVersion.String(), Kind: extensionKind},
+		ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(e.name, pkg)},
+		Spec: v1.ClusterExtensionSpec{Namespace: e.namespace, Source: v1.SourceConfig{
+			SourceType: v1.SourceTypeCatalog, Catalog: &v1.CatalogFilter{PackageName: pkg, Version: e.version, Channels: e.channels},
+		}},
+	}
+	if e.namespace == "" {
+		return nil, usagef("-n NAMESPACE is required")
+	} else if faults := validation.IsDNS1123Label(e.namespace); len(faults) > 0 {
+		return nil, usagef("-n %q is no namespace: %s", e.namespace, faults[0])
+	} else if faults := validation.IsDNS1123Subdomain(ext.Name); len(faults) > 0 {
+		return nil, usagef("%q cannot name a ClusterExtension: %s", ext.Name, faults[0])
+	} else if _, err := catalog.InRange(e.version, "0.0.0"); err != nil {
+		return nil, usagef("%w", err)
+	} else if e.config == "" {
+		return ext, nil
+	}
+	file, err := readConfig(cmd, e.config)
+	if err != nil || len(file.doc.JSON) == 0 {
+		return ext, err
+	}
+	ext.Spec.Config = &v1.ClusterExtensionConfig{ConfigType: v1.ClusterExtensionConfigTypeInline, Inline: &apiextensionsv1.JSON{Raw: file.doc.JSON}}
+	return ext, file.explain(config.Check(file.doc.JSON))
+}
+
+func newAddCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "add PACKAGE -n NAMESPACE",
+		Short: "Install a package from the cluster's catalogs",
+		Example: `  olmx add argocd-operator -n argocd --version 0.18.x
+  olmx add argocd-operator -n argocd --config config.yaml --export > argocd.yaml`,
+		Args: arguments("PACKAGE"),
+	}
+	c := newChange(cmd)
+	var wish newExtension
+	wish.add(cmd)
+	cmd.Flags().StringVar(&wish.name, "name", "", "the ClusterExtension's name (default: the package's)")
+	cmd.Flags().StringVar(&wish.version, "version", "", "a version, or a range such as 1.2.x (default: the latest, and all that follow)")
+	withDependencies := cmd.Flags().Bool("with-dependencies", false, "install what the package requires too")
+	export := cmd.Flags().Bool("export", false, "print the ClusterExtension, for Git, and ask no cluster")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		ext, err := wish.build(cmd, args[0])
+		if err != nil {
+			return err
+		}
+		if *withDependencies {
+			ext.Spec.Install = &v1.ClusterExtensionInstallConfig{Dependencies: v1.DependenciesInstall}
+		}
+		if *export {
+			return printTyped(cmd.OutOrStdout(), "yaml", []*v1.ClusterExtension{ext})
+		}
+		if err := c.connect(true); err != nil {
+			return err
+		}
+		if found, err := c.engine.Client.Get(cmd.Context(), extensionRef(ext.Name), &v1.ClusterExtension{}); found || err != nil {
+			return cmp.Or(err, refuse(fmt.Errorf(`the ClusterExtension %s exists; see "olmx upgrade", or choose another --name`, ext.Name)))
+		}
+		p, err := c.planOnCluster(ext, ext)
+		if err == nil {
+			err = c.agree(p, "Install "+ext.Name+"?")
+		}
+		if err == nil {
+			err = c.write(func(cluster client.Client) error { return cluster.Create(cmd.Context(), ext) })
+		}
+		if err != nil {
+			return err
+		}
+		return c.follow(ext.Name, func(s extensionStatus) bool { return s.Ready || s.Stalled })
+	}
+	return cmd
+}

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/spf13/cobra"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/plan/dependencies"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/plan/review"
+	"olmx.dev/olmx/internal/render"
+	"olmx.dev/olmx/internal/render/config"
+)
+
+type packageDescription struct {
+	packageListing
+	Versions []string `json:"versions"`
+	// The rest is of one version's bundle, and absent if that cannot be pulled.
+	Version      string                  `json:"version"`
+	InstallModes []string                `json:"installModes,omitempty"`
+	Deployments  []deploymentDescription `json:"deployments,omitempty"`
+	CRDs         []string                `json:"crds,omitempty"`
+	Permissions  []review.Permission     `json:"permissions,omitempty"`
+	Webhooks     []review.Permission     `json:"webhooks,omitempty"`
+	Requires     []v1.Requirement        `json:"requires,omitempty"`
+	Kubernetes   string                  `json:"minKubeVersion,omitempty"`
+	Settings     []config.OfferedSetting `json:"settings,omitempty"`
+}
+
+type deploymentDescription struct {
+	Name       string   `json:"name"`
+	Containers []string `json:"containers"`
+}
+
+func newDescribeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "describe PACKAGE",
+		Short:   "Show a package's versions, and what its bundle runs, may do and needs",
+		Example: "  olmx describe cert-manager\n  olmx describe hello-operator --catalog ./catalog --version 1.0.0",
+		Args:    arguments("PACKAGE"),
+	}
+	var request catalog.Request
+	cmd.Flags().StringVar(&request.Version, "version", "", "the version to describe (default: the one that an install would get)")
+	return catalogQuery(cmd, func(args []string, sources []catalog.Source, asJSON bool) error {
+		request.Package = args[0]
+		found, err := catalog.NewStore(sources...).Resolve(request)
+		if err != nil {
+			return refuse(err)
+		}
+		source := sources[slices.IndexFunc(sources, func(s catalog.Source) bool { return s.Name == found.Catalog })]
+		p := source.Package(request.Package)
+		d := packageDescription{packageListing: listPackage(source, p), Version: found.Version}
+		for _, b := range p.Bundles {
+			d.Versions = append(d.Versions, b.Version)
+		}
+		needs := bundle.Requirements{APIs: found.RequiredAPIs, Packages: found.RequiredPackages}
+		if pulled, err := pullBundle(cmd, found.Image); err != nil {
+			printWarnings(cmd, "only what the catalog says is shown: "+err.Error())
+		} else if err := d.addBundle(pulled.Bundle); err != nil {
+			return err
+		} else {
+			needs.APIs, needs.Packages = slices.Concat(needs.APIs, pulled.Bundle.Requirements.APIs), slices.Concat(needs.Packages, pulled.Bundle.Requirements.Packages)
+		}
+		if d.Requires = dependencies.List(needs); asJSON {
+			return printJSON(cmd.OutOrStdout(), d)
+		}
+		return d.print(cmd.OutOrStdout())
+	})
+}
+
+func (d *packageDescription) addBundle(b *bundle.Bundle) (err error) {
+	for _, mode := range b.CSV.Spec.InstallModes {
+		if mode.Supported {
+			d.InstallModes = append(d.InstallModes, string(mode.Type))
+		}
+	}
+	for _, deployment := range b.Deployments() {
+		described := deploymentDescription{Name: deployment.Name}
+		for _, container := range slices.Concat(deployment.Spec.Template.Spec.Containers, deployment.Spec.Template.Spec.InitContainers) {
+			described.Containers = append(described.Containers, container.Name)
+		}
+		d.Deployments = append(d.Deployments, described)
+	}
+	// In its widest install mode.
+	input := render.Input{Name: b.Package, Namespace: "its-namespace"}
+	if !b.Supports(v1alpha1.InstallModeTypeAllNamespaces) && b.Supports(v1alpha1.InstallModeTypeOwnNamespace) {
+		input.Config = []byte(`{"watchNamespace": "its-namespace"}`)
+	} else if !b.Supports(v1alpha1.InstallModeTypeAllNamespaces) {
+		input.Config = []byte(`{"watchNamespace": "a-watched-one"}`)
+	}
+	// A bundle may need more config than that, such as a setting.
+	if rendered, renderErr := render.Render(b, input); renderErr == nil {
+		footprint, err := review.NewFootprint(release.Bundle{}, rendered.Objects)
+		if err != nil {
+			return err
+		}
+		all := review.Compare(nil, footprint)
+		d.CRDs, d.Permissions, d.Webhooks = all.CRDs.Added, all.Permissions.Added, all.Webhooks.Added
+	}
+	d.Kubernetes = b.Requirements.MinKubeVersion
+	d.Settings, err = config.OfferedSettings(b)
+	return err
+}
+
+func (d *packageDescription) print(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	section := func(title string, lines ...string) {
+		for _, line := range lines {
+			if line != "" {
+				fmt.Fprintf(table, "%-15s%s\n", title, line)
+				title = ""
+			}
+		}
+	}
+	list := func(items []string) string { return oneLine(strings.Join(items, ", "))[0] }
+	section("package", oneLine(d.Name+" "+d.Version+", from the catalog "+d.Catalog, d.Description)...)
+	section("deprecated", oneLine(d.Deprecation)...)
+	section("channels", list(d.Channels)+" (default: "+list([]string{cmp.Or(d.DefaultChannel, "none")})+")")
+	section("versions", list(d.Versions))
+	section("install modes", list(d.InstallModes))
+	var deployments, settings []string
+	for _, deployment := range d.Deployments {
+		deployments = append(deployments, deployment.Name+", with the containers "+list(deployment.Containers))
+	}
+	for _, setting := range d.Settings {
+		settings = append(settings, describeSetting(setting))
+	}
+	section("Deployments", oneLine(deployments...)...)
+	section("CRDs", oneLine(d.CRDs...)...)
+	section("webhooks", webhookLines(review.Difference{Added: d.Webhooks})...)
+	section("requires", oneLine(cmp.Or(dependencies.DescribeAll(d.Requires), "no other package or API"))...)
+	section("Kubernetes", oneLine(d.Kubernetes)...)
+	section("settings", oneLine(settings...)...)
+	section("permissions", permissionLines(review.Difference{Added: d.Permissions})...)
+	return table.Flush()
+}
+
+func describeSetting(s config.OfferedSetting) string {
+	line := s.Name + ": " + s.Type
+	if len(s.Enum) > 0 {
+		line = fmt.Sprintf("%s: one of %v", s.Name, s.Enum)
+	}
+	if s.Default != nil {
+		line += fmt.Sprintf(", %v by default", s.Default)
+	}
+	return strings.TrimSpace(line + ". " + s.Description)
+}

@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/render/profile"
+)
+
+func newPlanCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "plan NAME | -f FILE | PACKAGE --catalog CATALOG -n NAMESPACE",
+		Short: "Show what an install or an upgrade means: permissions, CRDs, webhooks, images",
+		Long: `Show what an install or an upgrade means, over all of its steps. Nothing is written.
+
+NAME and -f ask the cluster. With --catalog none is needed, and the argument is a package.
+The exit code is 1 if the config, or a custom resource, does not fit a step.`,
+		Example: `  olmx plan argocd --to 0.18.0
+  olmx plan -f extension.yaml
+  olmx plan argocd-operator --catalog ./catalog -n argocd --from 0.15.0`,
+		Args: arguments("[NAME]"),
+	}
+	r := reviewer{connection: connection{cmd: cmd}}
+	var wish newExtension
+	r.flags.add(cmd)
+	wish.add(cmd)
+	addRegistryFlags(cmd)
+	cmd.ValidArgsFunction = r.flags.completeExtensions
+	files := filesFlag(cmd, "ClusterExtensions or sets")
+	chosen := cmd.Flags().String("profile", "", "the profile of a set that this cluster is to run (default: the set's own)")
+	catalogs := cmd.Flags().StringArray("catalog", nil, "a catalog directory or image, to plan without a cluster; repeatable")
+	from := cmd.Flags().String("from", "", "with --catalog, the `version` that is installed (default: none)")
+	to := cmd.Flags().String("to", "", "the `version` to go to (default: as far as the spec allows)")
+	full := cmd.Flags().Bool("full", false, "shorten no list")
+	output := outputFlag(cmd, "text", "json")
+	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+		var plans []*upgradePlan
+		switch offline := len(*catalogs) > 0; {
+		case (len(args) > 0) == (len(*files) > 0):
+			return usagef("give either NAME or -f FILE")
+		case offline && len(args) == 0, !offline && (*from != "" || wish.isSet()):
+			return usagef("--catalog goes with PACKAGE, and --from, -n, --channel and --config go with --catalog")
+		case len(*files) > 0 && *to != "":
+			return usagef("--to does not go with -f, whose spec says how far to go")
+		case offline:
+			wish.version = *to
+			plans, err = one(r.planOffline(args[0], &wish, *catalogs, *from))
+		case len(args) > 0:
+			plans, err = r.planNamed(args[0], *to)
+		default:
+			plans, err = r.planFiles(*files, *chosen)
+		}
+		if err != nil {
+			return err
+		}
+		return showPlans(cmd, plans, *output, *full)
+	}
+	return cmd
+}
+
+func one(p *upgradePlan, err error) ([]*upgradePlan, error) { return []*upgradePlan{p}, err }
+
+// showPlans prints one plan as an object, and several as a list.
+func showPlans(cmd *cobra.Command, plans []*upgradePlan, format string, full bool) (err error) {
+	switch {
+	case format == "json" && len(plans) == 1:
+		err = printJSON(cmd.OutOrStdout(), plans[0])
+	case format == "json":
+		err = printJSON(cmd.OutOrStdout(), plans)
+	default:
+		for _, p := range plans {
+			err = errors.Join(err, p.print(cmd.OutOrStdout(), full))
+		}
+	}
+	if err == nil && slices.ContainsFunc(plans, (*upgradePlan).isRefused) {
+		return errReported
+	}
+	return err
+}
+
+func (r *reviewer) planOffline(pkg string, wish *newExtension, catalogs []string, from string) (*upgradePlan, error) {
+	ext, err := wish.build(r.cmd, pkg)
+	if err != nil {
+		return nil, err
+	}
+	sources, err := (&catalogFlags{names: catalogs}).load(r.cmd)
+	if err != nil {
+		return nil, err
+	}
+	r.catalogs = catalog.NewStore(sources...)
+	var history release.History
+	if from != "" {
+		// The channel is the one to follow, which need not have the version that is installed.
+		found, err := r.catalogs.Resolve(catalog.Request{Package: pkg, Version: from})
+		if err != nil {
+			return nil, refuse(fmt.Errorf("--from: %w", err))
+		}
+		history.Installed = &release.Bundle{Package: pkg, Name: found.Name, Version: found.Version, Release: found.Release, Image: found.Image}
+	}
+	return r.review(ext, ext, history)
+}
+
+// planNamed takes an extension, or set/NAME for a set's.
+func (r *reviewer) planNamed(name, to string) (plans []*upgradePlan, _ error) {
+	if err := r.connect(true); err != nil {
+		return nil, err
+	}
+	extensions, err := r.named(name, to == "")
+	for _, ext := range extensions {
+		wanted := ext.DeepCopy()
+		if err := goTo(wanted, to); err != nil {
+			return nil, err
+		}
+		p, err := r.planOnCluster(ext, wanted)
+		if err != nil {
+			return nil, err
+		}
+		plans = append(plans, p)
+	}
+	return plans, err
+}
+
+func (r *reviewer) named(name string, mayBeSet bool) ([]*v1.ClusterExtension, error) {
+	setName, isSet := strings.CutPrefix(name, "set/")
+	ext, err := getExtension(r.cmd.Context(), r.engine.Client, setName)
+	if err == nil && !isSet {
+		return []*v1.ClusterExtension{ext}, nil
+	} else if !mayBeSet {
+		return nil, cmp.Or(err, usagef("--to goes with one extension"))
+	}
+	all, listErr := listExtensions(r.cmd.Context(), r.engine.Client)
+	if all = slices.DeleteFunc(all, func(ext *v1.ClusterExtension) bool { return ext.Labels[profile.SetLabel] != setName }); len(all) > 0 {
+		return all, nil
+	}
+	return nil, cmp.Or(listErr, err, refuse(fmt.Errorf("the set %q has no extensions", setName)))
+}
+
+func goTo(ext *v1.ClusterExtension, version string) error {
+	switch {
+	case version == "":
+	case ext.Spec.Source.Catalog == nil:
+		return refuse(fmt.Errorf("%s comes from an image, which has no other version; change spec.source.image.ref", ext.Name))
+	default:
+		ext.Spec.Source.Catalog.Version = version
+		ext.Generation++
+	}
+	return nil
+}
+
+func (r *reviewer) planFiles(names []string, chosen string) (plans []*upgradePlan, _ error) {
+	in, extensions, err := readExtensions(r.cmd, names, chosen)
+	if err == nil {
+		err = r.connect(slices.ContainsFunc(extensions, func(ext extensionFile) bool { return ext.Spec.Source.Catalog != nil }))
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range extensions {
+		current := &v1.ClusterExtension{}
+		_, err := r.engine.Client.Get(r.cmd.Context(), extensionRef(file.Name), current)
+		if err == nil {
+			err = r.asApplied(file.ClusterExtension)
+		}
+		var p *upgradePlan
+		if err == nil {
+			p, err = r.planOnCluster(current, file.ClusterExtension)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Name, err)
+		}
+		plans = append(plans, p)
+	}
+	leaving, err := leavingExtensions(r.cmd.Context(), r.engine.Client, in.sets, extensions)
+	for _, ext := range leaving {
+		printWarnings(r.cmd, fmt.Sprintf("%s leaves its set, and is removed under the policy %s", ext.Name, cmp.Or(ext.Spec.DeletionPolicy, v1.DeletionPolicyKeepData)))
+	}
+	return plans, err
+}

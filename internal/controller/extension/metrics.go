@@ -1,0 +1,76 @@
+package extension
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	v1 "olmx.dev/olmx/api/v1"
+)
+
+var (
+	readyGauge   = gauge("olmx_extension_ready", "Whether the extension is Ready.")
+	stalledGauge = gauge("olmx_extension_stalled", "Whether the extension needs a person.")
+	expiryGauge  = gauge("olmx_extension_certificate_expiry_timestamp_seconds", "When the first of the extension's serving certificates expires.")
+	infoGauge    = gauge("olmx_extension_info", "The extension's package, its installed version, and the latest in its channels.", "package", "version", "latest")
+	pendingGauge = gauge("olmx_extension_upgrade_pending", "Present while an upgrade is held back.", "version", "reason")
+)
+
+func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
+	return promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, append([]string{"extension"}, labels...))
+}
+
+func recordMetrics(ext *v1.ClusterExtension, expiry time.Time) {
+	for kind, gauge := range map[string]*prometheus.GaugeVec{v1.TypeReady: readyGauge, v1.TypeStalled: stalledGauge} {
+		var value float64
+		if meta.IsStatusConditionTrue(ext.Status.Conditions, kind) {
+			value = 1
+		}
+		gauge.WithLabelValues(ext.Name).Set(value)
+	}
+	var info, pending []string
+	if installed := ext.Status.Install; installed != nil {
+		info = []string{ext.Name, ext.PackageName(), installed.Bundle.Version, ext.Status.LatestVersion}
+	}
+	if held := ext.Status.PendingUpgrade; held != nil {
+		pending = []string{ext.Name, held.Version, held.Reason}
+	}
+	replaceSeries(infoGauge, ext.Name, info)
+	replaceSeries(pendingGauge, ext.Name, pending)
+	switch {
+	case !expiry.IsZero():
+		expiryGauge.WithLabelValues(ext.Name).Set(float64(expiry.Unix()))
+	case isReady(ext) && !isPaused(ext):
+		expiryGauge.DeleteLabelValues(ext.Name) // It has no webhooks, or no longer.
+	}
+}
+
+func forgetMetrics(extension string) {
+	for _, gauge := range []*prometheus.GaugeVec{readyGauge, stalledGauge, expiryGauge} {
+		gauge.DeleteLabelValues(extension)
+	}
+	replaceSeries(infoGauge, extension, nil)
+	replaceSeries(pendingGauge, extension, nil)
+}
+
+// series holds the labels that an extension has in a gauge whose labels change.
+var series sync.Map
+
+func replaceSeries(gauge *prometheus.GaugeVec, extension string, labels []string) {
+	key := struct {
+		*prometheus.GaugeVec
+		extension string
+	}{gauge, extension}
+	if old, ok := series.LoadAndDelete(key); ok && !slices.Equal(old.([]string), labels) {
+		gauge.DeleteLabelValues(old.([]string)...)
+	}
+	if labels != nil {
+		series.Store(key, labels)
+		gauge.WithLabelValues(labels...).Set(1)
+	}
+}

@@ -1,0 +1,78 @@
+package extension
+
+import (
+	"errors"
+	"slices"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+// These parts of the status are for other readers: a person who must approve, other extensions, and "olmx history".
+
+// isUndecided says that the reconcile did not learn what should run next, so the status keeps what it said of that.
+func (o outcome) isUndecided() bool {
+	return o.pulling || !o.chosen || o.Plan == nil && o.Refusal == nil || o.Refusal != nil && !plan.IsRefusal(o.Refusal)
+}
+
+func (s *statusBuilder) setPendingUpgrade(result outcome) {
+	if result.Hold != nil {
+		s.PendingUpgrade = result.Hold.PendingUpgrade.DeepCopy()
+	} else if !result.isUndecided() {
+		s.PendingUpgrade = nil
+	}
+}
+
+func (s *statusBuilder) setRequires(result outcome) {
+	var current, next []v1.Requirement
+	for _, requirement := range s.Requires {
+		if requirement.Next {
+			next = append(next, requirement)
+		} else {
+			current = append(current, requirement)
+		}
+	}
+	if result.Hold != nil || result.Refusal == nil && !result.isUndecided() {
+		next = nil
+	}
+	switch head := result.head; {
+	case head == nil || head.Requires == nil:
+	case head.WasHealthy() || head.Previous != nil && head.Previous.Bundle.Digest == head.Bundle.Digest:
+		current = *head.Requires
+	default:
+		next = slices.Clone(*head.Requires)
+		for i := range next {
+			next[i].Next = true
+		}
+	}
+	if unmet, ok := errors.AsType[*plan.UnmetError](result.Refusal); ok {
+		next = unmet.Requires
+	}
+	s.Requires = slices.Concat(current, next)
+}
+
+// missesRevisions reports whether the status needs more than the head in order to list the ledger.
+func missesRevisions(ext *v1.ClusterExtension, head *release.Revision) bool {
+	history := ext.Status.History
+	return head.Number > 1 && (len(history) == 0 || history[0].Revision < int64(head.Number-1))
+}
+
+func (s *statusBuilder) setHistory(result outcome) {
+	const longest = 10
+	head := result.head
+	if head == nil {
+		return
+	}
+	if result.revisions != nil {
+		s.History = nil
+		for _, rev := range result.revisions {
+			s.History = append(s.History, rev.Summary())
+		}
+	}
+	earlier := slices.DeleteFunc(s.History, func(r v1.RevisionSummary) bool { return r.Revision >= int64(head.Number) })
+	for i, r := range earlier {
+		earlier[i].State = string(release.State(r.State).Before(head))
+	}
+	s.History = append([]v1.RevisionSummary{head.Summary()}, earlier[:min(len(earlier), longest-1)]...)
+}

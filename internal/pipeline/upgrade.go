@@ -1,0 +1,163 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/plan/review"
+)
+
+// shownSteps bounds the bundles that are pulled only so that the status can name their permissions.
+const shownSteps = 20
+
+// judge returns the hold on an upgrade that is about to start, or else the digest that it has let through, if it had to look.
+func (p *Pipeline) judge(ctx context.Context, ext *v1.ClusterExtension, history release.History, choice plan.Choice) (digest string, _ *plan.Hold, err error) {
+	proposal := plan.Proposal{Extension: ext, History: history}
+	if !plan.StartsUpgrade(history, choice.Wanted.Bundle) {
+		p.footprints.Delete(ext.Name)
+		return "", nil, nil
+	}
+	if proposal.Extensions, err = p.Observer.Extensions(ctx); err != nil || !plan.NeedsReview(ext, proposal.Extensions) {
+		return "", nil, err
+	}
+	known := p.knownFootprints(ext)
+	if installed := (plan.Candidate{Bundle: *history.Installed}); installed.Digest != "" {
+		// With today's config, so that only the bundle makes a difference. If that cannot be, all counts as new.
+		if proposal.Installed, err = known.get(ctx, p, ext, history, installed); errors.Is(err, plan.ErrPulling) {
+			return "", nil, err
+		}
+	}
+	if proposal.Next, err = known.get(ctx, p, ext, history, choice.Wanted); err != nil || !plan.StartsUpgrade(history, proposal.Next.Bundle) {
+		return "", nil, err
+	}
+	proposal.Path = choice.Path(ext, p.Catalogs)
+	proposal.Path[0].Bundle = proposal.Next.Bundle
+	hold := proposal.Judge(p.Clock.Now())
+	if hold == nil {
+		return proposal.Next.Bundle.Digest, nil, nil
+	}
+	steps := []*review.Footprint{proposal.Next}
+	for _, candidate := range proposal.Path[1:min(len(proposal.Path), shownSteps)] {
+		if known.failed[candidate.Image] {
+			continue
+		}
+		switch step, err := known.get(ctx, p, ext, history, candidate); {
+		case errors.Is(err, plan.ErrPulling):
+			return "", nil, err
+		case step != nil:
+			steps = append(steps, step)
+		default:
+			known.failed[candidate.Image] = true // The failure shows once it is that step's turn.
+		}
+	}
+	hold.Show(proposal.Installed, steps)
+	return "", hold, nil
+}
+
+// footprints spares a held extension the pulling and rendering of its whole path at each reconcile.
+type footprints struct {
+	// key changes with all that they were made from, and with an approval, which may be for what a tag names by now.
+	key     string
+	byImage map[string]*review.Footprint
+	failed  map[string]bool
+}
+
+func (p *Pipeline) knownFootprints(ext *v1.ClusterExtension) footprints {
+	key := fmt.Sprint(ext.UID, ext.Generation, ext.Annotations[v1.AnnotationApproved])
+	if known, ok := p.footprints.Load(ext.Name); ok && known.(footprints).key == key {
+		return known.(footprints)
+	}
+	known := footprints{key, map[string]*review.Footprint{}, map[string]bool{}}
+	p.footprints.Store(ext.Name, known)
+	return known
+}
+
+func (f footprints) get(ctx context.Context, p *Pipeline, ext *v1.ClusterExtension, history release.History, candidate plan.Candidate) (*review.Footprint, error) {
+	id := cmp.Or(candidate.Pinned, candidate.Image)
+	if footprint, known := f.byImage[id]; known {
+		return footprint, nil
+	}
+	desired, err := p.Render(ctx, ext, history, candidate)
+	if err != nil {
+		return nil, err
+	}
+	if f.byImage[id], err = review.NewFootprint(desired.Revision.Bundle, desired.Revision.Objects); err != nil {
+		delete(f.byImage, id)
+	}
+	return f.byImage[id], err
+}
+
+// Render fetches a bundle and renders it, whatever the head is.
+func (p *Pipeline) Render(ctx context.Context, ext *v1.ClusterExtension, history release.History, candidate plan.Candidate) (_ *plan.Desired, err error) {
+	var fetched *bundle.Bundle
+	if fetched, candidate.Bundle, err = p.fetch(ctx, ext, candidate.Bundle); err != nil {
+		return nil, err
+	}
+	return plan.Render(ext, history, candidate, fetched, p.Input(ext, history), p.Catalogs)
+}
+
+// planRollback carries out spec.upgrade.onFailure. It returns no hold while that has nothing to do.
+func (p *Pipeline) planRollback(ctx context.Context, ext *v1.ClusterExtension, history release.History, choice plan.Choice) (*plan.Plan, *plan.Hold, error) {
+	head := history.Head
+	overdue := plan.IsOverdue(ext, history, p.Clock.Now()) && plan.IsHead(head, choice.Wanted.Bundle, p.Input(ext, history))
+	if !overdue && (head == nil || head.RolledBack == nil) {
+		return nil, nil, nil
+	}
+	path := choice.Path(ext, p.Catalogs)
+	hold := plan.HoldAfterRollback(ext, history, head, choice, path)
+	if !overdue && hold == nil {
+		return nil, nil, nil
+	}
+	steps, err := p.Plan(ctx, plan.Resume(ext, history))
+	if err != nil || hold != nil || len(steps.Pending()) == 0 {
+		return steps, hold, err
+	}
+	revisions, err := p.Ledger.Revisions(ctx, ext.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	asItWas := ext.DeepCopy()
+	if i := slices.IndexFunc(revisions, (*release.Revision).WasHealthy); i >= 0 {
+		asItWas.Spec.Config = &v1.ClusterExtensionConfig{Inline: &apiextensionsv1.JSON{Raw: revisions[i].Config}}
+	}
+	desired, err := p.Render(ctx, asItWas, history, plan.Candidate{Bundle: *history.Installed})
+	if err == nil {
+		desired.GiveUp(choice, path)
+		steps, err = p.Plan(ctx, desired)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("roll back to %s: %w", history.Installed.Name, err)
+	}
+	return steps, plan.HoldAfterRollback(ext, history, steps.Revision, choice, path), nil
+}
+
+// PlanEnd returns the plan from today's cluster to the end of a decision's upgrade, for showing alone. No rollout takes
+// that leap, so nothing verifies it.
+func (p *Pipeline) PlanEnd(ctx context.Context, ext *v1.ClusterExtension, d Decision) (*plan.Plan, error) {
+	if d.Choice.Unresolved != nil || d.History.Installed == nil {
+		return d.Plan, nil
+	}
+	path := d.Choice.Path(ext, p.Catalogs)
+	if len(path) == 1 && d.Hold == nil {
+		return d.Plan, nil
+	}
+	desired, err := p.Render(ctx, ext, d.History, path[len(path)-1])
+	if err != nil {
+		return nil, err
+	}
+	desired.Requires = bundle.Requirements{} // They may be met by then.
+	seen, err := p.Observer.Read(ctx, desired, p.Clock.Now())
+	if err != nil {
+		return nil, err
+	}
+	return plan.Make(desired, seen, p.Clock.Now())
+}

@@ -1,0 +1,53 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/plan/live"
+)
+
+// cause says what has led to a new revision, and which field manager asked for it.
+func (d *Desired) cause() (cause, manager string) {
+	ext, head := d.Extension, d.History.Head
+	spec := func(field string) string { return cmp.Or(lastManager(ext, "spec", field), lastManager(ext, "spec")) }
+	if head == nil && d.History.Installed != nil && d.Direction == Reconfigure {
+		return "recovery of what runs", ""
+	} else if head == nil && d.Direction == Install {
+		return "install", spec("source")
+	}
+	cause = string(d.Direction)
+	if d.Direction == Install {
+		cause = "another bundle"
+	}
+	newBundle := head == nil || head.Bundle.Digest != d.Revision.Bundle.Digest
+	newConfig := head != nil && !bytes.Equal(head.Config, d.Revision.Config)
+	switch approved := isApproved(ext, d.Revision.Bundle) && d.Direction == Upgrade; {
+	case newBundle && newConfig:
+		return cause + " and config change", spec("source")
+	case newBundle && approved:
+		return "approved upgrade", lastManager(ext, "metadata", "annotations", v1.AnnotationApproved)
+	case newBundle && ext.Spec.Source.Catalog != nil && (head == nil || allows(ext, head.Bundle) && slices.Equal(head.Channels, d.Revision.Channels) && head.Generation == ext.Generation):
+		return cause + " from the catalog", ""
+	case newBundle:
+		return cause, spec("source")
+	case newConfig:
+		return "config change", spec("config")
+	default:
+		return "the controller's flags", ""
+	}
+}
+
+// lastManager returns the field manager that was the last to write, of those that own something at a path.
+func lastManager(ext *v1.ClusterExtension, path ...string) (manager string) {
+	var last time.Time
+	for _, entry := range ext.ManagedFields {
+		if entry.FieldsV1 != nil && entry.Time != nil && !entry.Time.Time.Before(last) && live.Fields(entry.FieldsV1.GetRawString()).Has(path...) {
+			manager, last = entry.Manager, entry.Time.Time
+		}
+	}
+	return manager
+}

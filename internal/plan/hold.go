@@ -1,0 +1,193 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/blang/semver/v4"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/plan/dependencies"
+	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/plan/review"
+)
+
+// Hold is an upgrade that may not start yet.
+type Hold struct {
+	v1.PendingUpgrade
+	// Until is when the window opens, and zero for a hold that time does not end.
+	Until time.Time
+	// Tolerated says that the spec allows what runs meanwhile.
+	Tolerated bool
+}
+
+func (h *Hold) Error() string { return "the upgrade to " + h.Version + " is held: " + h.Message }
+
+// Is makes a hold that only a person can end match ErrBlocked.
+func (h *Hold) Is(target error) bool { return target == ErrBlocked && h.Until.IsZero() }
+
+// StartsUpgrade reports whether a bundle would be the start of a step, as far as is known of it. An install, a rollback
+// and more work on a step that has begun are not.
+func StartsUpgrade(history release.History, b release.Bundle) bool {
+	begun := history.Head != nil && history.Head.Bundle.Digest == b.Digest
+	return history.Installed != nil && !begun && (b.Name == "" || b.Name != history.Installed.Name || b.Digest != history.Installed.Digest && history.Installed.Digest != "") &&
+		direction(history, b) == Upgrade
+}
+
+// NeedsReview reports whether Judge could hold an upgrade of an extension.
+func NeedsReview(ext *v1.ClusterExtension, all []*v1.ClusterExtension) bool {
+	policy := ext.Spec.UpgradePolicy()
+	return cmp.Or(policy.Approval, v1.UpgradeApprovalAutomatic) != v1.UpgradeApprovalAutomatic || policy.Window != nil || dependencies.MayHaveDependents(ext, all)
+}
+
+// Proposal is an upgrade that is about to start.
+type Proposal struct {
+	Extension *v1.ClusterExtension
+	History   release.History
+	// Installed is nil if its bundle cannot be had. All that Next has is then new.
+	Installed, Next *review.Footprint
+	// Path starts with Next's bundle.
+	Path       []Candidate
+	Extensions []*v1.ClusterExtension
+}
+
+// Judge returns nil if the first step of an upgrade may start now.
+func (p Proposal) Judge(now time.Time) *Hold {
+	ext, policy := p.Extension, p.Extension.Spec.UpgradePolicy()
+	hold := newHold(ext, p.History, p.Path)
+	opens, windowErr := nextOpening("spec.upgrade", policy.Window, now)
+	switch broken := p.BrokenDependents(); {
+	case len(broken) > 0:
+		hold.Reason = v1.PendingDependents
+		hold.Message = fmt.Sprintf("%s; upgrade or remove that first, or annotate this extension %s=true", dependencies.Describe(broken), v1.AnnotationIgnoreRequirements)
+	case p.needsApproval():
+		hold.Reason = v1.PendingApprovalRequired
+		hold.Message = fmt.Sprintf(`it needs approval: run "olmx approve %s", or set the annotation %s to %s`, ext.Name, v1.AnnotationApproved, hold.Version)
+	case windowErr != nil:
+		hold.Reason, hold.Message = v1.PendingOutsideWindow, windowErr.Error()
+	case opens.After(now):
+		hold.Reason, hold.Message, hold.Until = v1.PendingOutsideWindow, "the window opens at "+opens.Format(time.RFC3339), opens
+	default:
+		return nil
+	}
+	return hold
+}
+
+func newHold(ext *v1.ClusterExtension, history release.History, path []Candidate) *Hold {
+	const longestPath = 100
+	running := *history.Installed
+	if history.Head != nil {
+		running = history.Head.Bundle
+	}
+	hold := &Hold{Tolerated: allows(ext, running), PendingUpgrade: v1.PendingUpgrade{Path: []string{history.Installed.Version}}}
+	for _, step := range path[:min(len(path), longestPath)] {
+		hold.Version, hold.Path = step.Version, append(hold.Path, step.Version)
+	}
+	return hold
+}
+
+// BrokenDependents returns the extensions that the first step would take something from.
+func (p Proposal) BrokenDependents() []dependencies.Dependent {
+	pkg := p.Next.Bundle.Package
+	installed := dependencies.Release{Package: pkg, Version: p.History.Installed.Version}
+	if p.Installed != nil {
+		installed.APIs = p.Installed.APIs
+	}
+	var path []dependencies.Release
+	for _, step := range p.Path {
+		path = append(path, dependencies.Release{Package: pkg, Version: step.Version, APIs: p.Next.APIs})
+	}
+	return dependencies.BrokenByUpgrade(p.Extension, installed, path, p.Extensions)
+}
+
+func (p Proposal) needsApproval() bool {
+	switch approval := p.Extension.Spec.UpgradePolicy().Approval; {
+	case isApproved(p.Extension, p.Next.Bundle):
+		return false
+	case approval == v1.UpgradeApprovalOnNewPermissions:
+		return len(review.Compare(p.Installed, p.Next).NewPermissions()) > 0
+	default:
+		return approval == v1.UpgradeApprovalManual
+	}
+}
+
+// Show adds to a hold what the steps of its path would gain.
+func (h *Hold) Show(installed *review.Footprint, steps []*review.Footprint) {
+	h.NewPermissions = review.Compare(installed, steps...).NewPermissions()
+	if more := len(h.NewPermissions) - v1.MaxNewPermissions + 1; more > 1 {
+		h.NewPermissions = append(h.NewPermissions[:v1.MaxNewPermissions-1], fmt.Sprintf("and %d more", more))
+	}
+}
+
+// Approval returns the value of v1.AnnotationApproved that lets exactly these bundles through.
+func Approval(bundles []release.Bundle) string {
+	var entries []string
+	for _, b := range bundles {
+		entries = append(entries, b.Version+"@"+b.Digest)
+	}
+	return strings.Join(entries, ",")
+}
+
+func isApproved(ext *v1.ClusterExtension, b release.Bundle) bool {
+	value := strings.TrimSpace(ext.Annotations[v1.AnnotationApproved])
+	if _, err := semver.Parse(strings.TrimPrefix(value, "v")); err == nil {
+		return compareVersions(b.Version, value) <= 0
+	}
+	return slices.Contains(strings.Split(value, ","), Approval([]release.Bundle{b}))
+}
+
+// PolicyWarnings names what is wrong with an extension's upgrade policy, before an upgrade meets it.
+func PolicyWarnings(ext *v1.ClusterExtension) (warnings []string) {
+	if err := CheckWindow("spec.upgrade", ext.Spec.Upgrade); err != nil {
+		warnings = append(warnings, err.Error()+"; no upgrade starts until that is mended")
+	}
+	value := strings.TrimSpace(ext.Annotations[v1.AnnotationApproved])
+	if _, err := semver.Parse(strings.TrimPrefix(value, "v")); err != nil && value != "" && !strings.Contains(value, "@") {
+		warnings = append(warnings, fmt.Sprintf("the annotation %s is %.40q, which is no version such as 1.2.3, and approves nothing", v1.AnnotationApproved, value))
+	}
+	return warnings
+}
+
+// IsOverdue reports whether the head is an upgrade that spec.upgrade.onFailure gives up, unless its pods are ready.
+func IsOverdue(ext *v1.ClusterExtension, history release.History, now time.Time) bool {
+	head := history.Head
+	return ext.Spec.UpgradePolicy().OnFailure == v1.UpgradeFailureRollback && head != nil && !head.WasHealthy() && head.RolledBack == nil &&
+		history.Installed != nil && history.Installed.Digest != "" && direction(history, head.Bundle) == Upgrade && now.Sub(head.Created) >= ext.Spec.ProgressDeadline()
+}
+
+// circumstances changes with the spec, and with what the catalogs offer of the package.
+func circumstances(ext *v1.ClusterExtension, choice Choice, path []Candidate) string {
+	hash := sha256.New()
+	fmt.Fprintln(hash, ext.UID, ext.Generation, choice.Latest)
+	for _, step := range path {
+		if ext.Spec.Source.Catalog != nil {
+			fmt.Fprintln(hash, step.Name, step.Image)
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// GiveUp marks a return to the last healthy revision as olmx's own answer to the head's failure.
+func (d *Desired) GiveUp(choice Choice, path []Candidate) {
+	failed := d.History.Head
+	d.Revision.RolledBack = &release.Failure{Bundle: failed.Bundle, Circumstances: circumstances(d.Extension, choice, path)}
+	d.Revision.Cause, d.Revision.Manager = fmt.Sprintf("automatic rollback from revision %d", failed.Number), ""
+}
+
+// HoldAfterRollback returns nil unless the head has returned from a failure, and nothing has changed since.
+func HoldAfterRollback(ext *v1.ClusterExtension, history release.History, head *release.Revision, choice Choice, path []Candidate) *Hold {
+	if head == nil || head.RolledBack == nil || head.RolledBack.Circumstances != circumstances(ext, choice, path) {
+		return nil
+	}
+	history.Head, path[0].Version = head, head.RolledBack.Bundle.Version
+	hold := newHold(ext, history, path)
+	hold.Reason, hold.Tolerated = v1.PendingRolledBack, hold.Tolerated && bytes.Equal(head.Config, ext.Spec.InlineConfig())
+	hold.Message = head.RolledBack.Bundle.Name + " did not get healthy in time, and was rolled back; olmx tries again once the spec or the catalog changes"
+	return hold
+}

@@ -1,0 +1,167 @@
+package e2e
+
+import (
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/test/fixtures"
+	"olmx.dev/olmx/test/harness"
+)
+
+func upgradePolicy(text string) harness.Edit {
+	return func(ext *v1.ClusterExtension) {
+		if ext.Spec.Upgrade = nil; yaml.UnmarshalStrict([]byte(text), &ext.Spec.Upgrade) != nil {
+			panic(text)
+		}
+	}
+}
+
+func held(ext harness.Extension, reason, version string) *v1.ClusterExtension {
+	return ext.Await(func(t *assert.CollectT, ext *v1.ClusterExtension) {
+		require.NotNil(t, ext.Status.PendingUpgrade)
+		assert.Equal(t, reason+" "+version, ext.Status.PendingUpgrade.Reason+" "+ext.Status.PendingUpgrade.Version)
+	})
+}
+
+func olmx(t *testing.T, args ...string) string {
+	t.Helper()
+	out, code := cluster.OLMX(t, "", args...)
+	require.Zero(t, code, out)
+	return out
+}
+
+// as returns a kubeconfig that acts as a user with one ClusterRole.
+func as(t *testing.T, user, role string) string {
+	cluster.Kubectl(t, "create", "clusterrolebinding", user, "--clusterrole", role, "--user", user)
+	config, err := clientcmd.LoadFromFile(cluster.Kubeconfig)
+	require.NoError(t, err)
+	for _, auth := range config.AuthInfos {
+		auth.Impersonate = user
+	}
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	require.NoError(t, clientcmd.WriteToFile(*config, path))
+	return "--kubeconfig=" + path
+}
+
+func TestAnUpgradeWithNewPermissionsWaitsForApproval(t *testing.T) {
+	t.Parallel()
+	release := func(version string, resources ...string) fs.FS {
+		o := harness.NewOperator("gated", version).WithRules()
+		for _, resource := range resources {
+			o.WithRules(append(o.CSV.Spec.InstallStrategy.StrategySpec.Permissions[0].Rules, harness.Rule(resource))...)
+		}
+		return o.FS()
+	}
+	releases := []fs.FS{release("1.0.0", "pods"), release("1.1.0", "pods"), release("1.2.0", "pods", "secrets"), release("1.3.0", "nodes", "pods")}
+	cluster.Publish(t, "gated", releases...)
+	assert.Contains(t, olmx(t, "add", "gated", "-n", "gated", "--version", "1.0.0", "--yes"), "gated runs 1.0.0")
+	ext := cluster.Extension(t, "gated").Edit(harness.Package("gated", ""), upgradePolicy("{approval: OnNewPermissions}"))
+	pending := held(ext, v1.PendingApprovalRequired, "1.3.0").Status.PendingUpgrade
+	assert.Equal(t, []string{"1.1.0", "1.2.0", "1.3.0"}, pending.Path)
+	assert.Equal(t, []string{"cluster secrets get [only on the way, amounts to cluster-admin]", "cluster nodes get"}, pending.NewPermissions)
+	assert.Contains(t, ext.Tells("UpgradePending"), "olmx approve gated")
+	ext.Edit(harness.Config(`deploymentConfig: {annotations: {a: b}}`)).Runs("1.1.0")
+	assert.Equal(t, "b", ext.Deployment().Annotations["a"])
+	metrics := cluster.Metrics(t)
+	assert.Contains(t, metrics, `olmx_extension_upgrade_pending{extension="gated",reason="ApprovalRequired",version="1.3.0"}`)
+	assert.Contains(t, metrics, `olmx_extension_info{extension="gated",latest="1.3.0",package="gated",version="1.1.0"}`)
+
+	viewer := as(t, "on-call", "olmx-viewer")
+	assert.Regexp(t, `gated +gated +1.1.0 +true +Succeeded +1.2.0 \(held\) +1.3.0`, olmx(t, "status", viewer))
+	assert.NotContains(t, olmx(t, "status", "gated", viewer), "warning")
+	assert.Regexp(t, `1 +superseded +gated.v1.0.0 .* install +olmx-cli\n2 .* upgrade .*\n3 +deployed .* config change +e2e.test`, olmx(t, "history", "gated", viewer))
+	assert.Contains(t, olmx(t, "describe", "gated", viewer), "gated, with the containers manager")
+	assert.Regexp(t, `gated: 1.1.0 -> 1.2.0 -> 1.3.0, pods restart 2 times\npermissions  \+ cluster +secrets +get`, olmx(t, "plan", "gated", viewer))
+	_, code := cluster.OLMX(t, "", "approve", "gated", "--yes", viewer)
+	assert.Equal(t, 1, code)
+	out, code := cluster.OLMX(t, "n\n", "approve", "gated")
+	assert.Equal(t, 1, code, out)
+
+	// The catalog moves on between the approval and its use.
+	ext.Edit(annotated(v1.AnnotationPaused)).Says(v1.ReasonPaused)
+	olmx(t, "approve", "gated", "--yes")
+	cluster.Publish(t, "gated", append(releases, release("1.4.0", "services"))...)
+	held(ext.Edit(harness.Annotation(v1.AnnotationPaused, "false")), v1.PendingApprovalRequired, "1.4.0")
+	ext.Runs("1.3.0")
+	assert.Nil(t, ext.Edit(harness.Annotation(v1.AnnotationApproved, "1.4.0")).Runs("1.4.0").Status.PendingUpgrade)
+
+	// A rollback is never held, and the way forward again is.
+	ext.Edit(upgradePolicy("{approval: Manual}"), harness.Annotation(v1.AnnotationApproved, ""), harness.Package("gated", "1.3.0")).Runs("1.3.0")
+	ext.Edit(harness.Package("gated", "1.4.0")).Says(v1.ReasonBlocked, "the upgrade to 1.4.0 is held")
+	assert.Contains(t, olmx(t, "upgrade", "gated", "--yes"), "gated runs 1.4.0")
+
+	cluster.Create(t, harness.NewOperator("gated", "1.0.0").Widget("v1", "precious", nil))
+	assert.Regexp(t, `stays +CustomResourceDefinition widgets.gated.example.com \(resources: 1\)`, olmx(t, "remove", "gated", "--yes"))
+	ext.Gone()
+}
+
+func TestTheManualsPolicyLimitsWhoMayApprove(t *testing.T) {
+	t.Parallel()
+	policy := slices.DeleteFunc(fixtures.CodeBlocks(t, "docs/upgrades.md", "yaml"), func(block string) bool { return !strings.Contains(block, "ValidatingAdmissionPolicy") })[0]
+	cluster.SkipBefore(t, "1.30")
+	// Other tests approve too.
+	policy = strings.Replace(policy, "  validations:", "  matchConditions: [{name: own, expression: \"object.metadata.name == 'limited'\"}]\n  validations:", 1)
+	cluster.Shell(t, t.TempDir(), "kubectl apply -f - <<'END'\n"+policy+"END")
+	cluster.Apply(t, "limited", harness.Package("limited", ""))
+	try := func(group, patch string) error {
+		config := rest.CopyConfig(cluster.Config)
+		config.Impersonate = rest.ImpersonationConfig{UserName: "someone", Groups: []string{"system:masters", group}}
+		someone, err := client.New(config, client.Options{Scheme: cluster.Client.Scheme()})
+		require.NoError(t, err)
+		return someone.Patch(ctx, harness.Manifest("limited"), client.RawPatch(types.MergePatchType, []byte(patch)), client.DryRunAll)
+	}
+	const approval = `{"metadata": {"annotations": {"olmx.dev/approved": "1.0.0"}}}`
+	harness.Eventually(t, func(t *assert.CollectT) {
+		assert.ErrorContains(t, try("developers", approval), "only upgrade-approvers")
+	})
+	assert.ErrorContains(t, try("developers", `{"spec": {"upgrade": {"approval": "Manual"}}}`), "only upgrade-approvers")
+	assert.NoError(t, try("developers", `{"spec": {"progressDeadlineMinutes": 20}}`))
+	assert.NoError(t, try("upgrade-approvers", approval))
+}
+
+func TestDependenciesAreInstalledFollowedProtectedAndRemoved(t *testing.T) {
+	t.Parallel()
+	needing := func(name, version, pkg, versions string) fs.FS {
+		o := harness.NewOperator(name, version)
+		o.Dependencies = fmt.Sprintf(`dependencies: [{type: olm.package, value: {packageName: %s, version: %q}}]`, pkg, versions)
+		return o.FS()
+	}
+	base := func(version string) *harness.Operator { return harness.NewOperator("base", version) }
+	cluster.Publish(t, "tower", needing("top", "1.0.0", "middle", "1.0.0"), needing("top", "2.0.0", "middle", "2.0.0"),
+		needing("middle", "1.0.0", "base", "1.0.0"), needing("middle", "2.0.0", "base", "2.0.0"), base("1.0.0").FS(), base("2.0.0").FS(), base("3.0.0").FS())
+	olmx(t, "add", "top", "-n", "base", "--version", "1.0.0", "--with-dependencies", "--yes")
+	middle, bottom := cluster.Extension(t, "middle"), cluster.Extension(t, "base")
+	assert.Equal(t, "base", middle.Runs("1.0.0").Spec.Namespace)
+	bottom.Runs("1.0.0")
+	cluster.Create(t, base("1.0.0").Widget("v1", "precious", map[string]any{"size": 1}))
+
+	// The admin takes it over, and lets it follow the catalog.
+	bottom.Edit(harness.Package("base", ""), func(ext *v1.ClusterExtension) { ext.Labels = nil })
+	assert.Contains(t, held(bottom, v1.PendingDependents, "3.0.0").Status.PendingUpgrade.Message, "middle needs base 1.0.0")
+	bottom.Runs("1.0.0")
+	assert.Contains(t, olmx(t, "plan", "base"), "dependents   middle needs base 1.0.0")
+
+	olmx(t, "upgrade", "top", "--yes")
+	middle.Runs("2.0.0")
+	held(bottom, v1.PendingDependents, "3.0.0")
+	bottom.Runs("2.0.0")
+
+	bottom.StartDeleting().Says(v1.ReasonBlocked, "middle needs base 2.0.0")
+	assert.Contains(t, olmx(t, "remove", "top", "--yes"), "the dependency middle")
+	middle.Gone()
+	bottom.Gone()
+	assert.EqualValues(t, 1, widgetSpec(t, base("1.0.0"), "v1", "precious")["size"])
+}

@@ -1,0 +1,87 @@
+package fault
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/render"
+	"olmx.dev/olmx/test/harness"
+)
+
+func TestWindowsAndAutomaticRollback(t *testing.T) {
+	t.Parallel()
+	var clock shiftedClock
+	releases := []*harness.Operator{harness.NewOperator("timed", "1.0.0"), harness.NewOperator("timed", "1.1.0").Broken()}
+	catalogs := catalog.NewStore(serve(t, releases[0])...)
+	start(t, setup{only: cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", "timed")}, writes: unlimited, clock: &clock, catalogs: catalogs})
+	opens := time.Now().UTC().Add(time.Hour)
+	ext := cluster.Apply(t, "timed", harness.Package("timed", ""), func(ext *v1.ClusterExtension) {
+		ext.Spec.Upgrade = &v1.UpgradePolicy{OnFailure: v1.UpgradeFailureRollback, Window: &v1.UpgradeWindow{
+			Schedule: fmt.Sprint(opens.Minute(), " ", opens.Hour(), " * * *"), Duration: metav1.Duration{Duration: 5 * time.Minute},
+		}}
+	})
+	held := func(reason string) {
+		t.Helper()
+		ext.Await(func(t *assert.CollectT, ext *v1.ClusterExtension) {
+			assert.Equal(t, reason, ptr.Deref(ext.Status.PendingUpgrade, v1.PendingUpgrade{}).Reason)
+		})
+	}
+	ext.Runs("1.0.0")
+	catalogs.Replace(serve(t, releases...))
+	held(v1.PendingOutsideWindow)
+	generation := ext.Edit(harness.Config(`deploymentConfig: {annotations: {a: b}}`)).Runs("1.0.0").Generation
+
+	clock.set(ext, time.Hour+time.Minute)
+	ext.Says(v1.ReasonRollingOut, "ImagePullBackOff")
+	clock.set(ext, time.Hour+12*time.Minute) // The window has closed, which holds no rollback.
+	held(v1.PendingRolledBack)
+	back := ext.Runs("1.0.0")
+	assert.Equal(t, generation, back.Generation)
+	assert.Equal(t, "b", ext.Deployment().Annotations["a"])
+	assert.Equal(t, "automatic rollback from revision 3", back.Status.History[0].Cause)
+	assert.Equal(t, "failed", back.Status.History[1].State)
+	assert.Contains(t, ext.Tells("RevisionFailed"), "revision 3, timed.v1.1.0")
+
+	clock.set(ext, 25*time.Hour+time.Minute)
+	fixed := harness.NewOperator("timed", "1.1.1")
+	fixed.CSV.Spec.Replaces, fixed.CSV.Spec.Skips = "timed.v1.0.0", []string{"timed.v1.1.0"}
+	catalogs.Replace(serve(t, append(releases, fixed)...))
+	assert.EqualValues(t, 5, ext.Runs("1.1.1").Status.Install.Revision, "1.1.0 was not tried again in the next window")
+	ext.Delete()
+}
+
+func TestPodsRollWhenCertManagerRenews(t *testing.T) {
+	t.Parallel()
+	kinds := harness.NewOperator("cert-manager", "1.0.0")
+	kinds.CRDs = nil
+	for _, definition := range kinds.AddCRD("Issuer", "issuers", harness.Version("v1", "")).AddCRD("Certificate", "certificates", harness.Version("v1", "")).CRDs {
+		definition.Name, definition.Spec.Group = definition.Spec.Names.Plural+".cert-manager.io", "cert-manager.io"
+		definition.Spec.Versions[0].Schema.OpenAPIV3Schema = &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}
+		cluster.Create(t, definition)
+	}
+	start(t, setup{only: cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", "issued")}, writes: unlimited, provider: render.CertProviderCertManager})
+	ext := cluster.Install(t, harness.NewOperator("issued", "1.0.0").WithAdmission("issued.example.com", "widgets"))
+	first := ext.Deployment().Spec.Template
+	issue := func(args ...string) {
+		before := ext.Deployment().Annotations["olmx.dev/certificate"]
+		cluster.Kubectl(t, append([]string{"-n", ext.Name}, args...)...)
+		harness.Eventually(t, func(t *assert.CollectT) {
+			assert.NotEqual(t, before, ext.Deployment().Annotations["olmx.dev/certificate"])
+		})
+	}
+	issue("create", "secret", "generic", "issued-service-cert", "--from-literal=tls.crt=first")
+	assert.Equal(t, first, ext.Deployment().Spec.Template)
+	issue("patch", "secret", "issued-service-cert", "-p", "{stringData: {tls.crt: second}}")
+	assert.Equal(t, "1", ext.Deployment().Spec.Template.Annotations["olmx.dev/certificate-renewals"])
+	ext.Delete()
+}
