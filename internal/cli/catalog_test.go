@@ -83,7 +83,7 @@ func TestAServiceIsReachedThroughTheAPIServer(t *testing.T) {
 		fmt.Fprint(w, string(text))
 	}))
 	defer apiServer.Close()
-	index, err := downloadCatalog(t.Context(), &rest.Config{Host: apiServer.URL, BearerToken: "admin"}, "http://olmx.olmx-system.svc/catalogs/samples")
+	index, err := downloadCatalog(t.Context(), &rest.Config{Host: apiServer.URL, BearerToken: "admin"}, "http://olmx.olmx-system.svc/catalogs/samples", nil)
 	require.NoError(t, err)
 	assert.NotNil(t, index.Package("hello-operator"))
 }

@@ -28,4 +28,8 @@ properties:
     group: gate.example.com
     kind: Gate
     version: v1
+- type: olm.csv.metadata
+  value:
+    description: A sample operator with admission and conversion webhooks.
+    displayName: Gate Operator
 schema: olm.bundle

@@ -65,4 +65,8 @@ properties:
     group: hello.example.com
     kind: Greeting
     version: v1
+- type: olm.csv.metadata
+  value:
+    description: A sample operator that answers Greetings.
+    displayName: Hello Operator
 schema: olm.bundle

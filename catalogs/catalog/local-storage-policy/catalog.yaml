@@ -28,4 +28,9 @@ properties:
     group: admissionregistration.k8s.io
     kind: ValidatingAdmissionPolicyBinding
     version: v1
+- type: olm.csv.metadata
+  value:
+    description: A sample policy bundle, with no Deployment. Keeps claims on the storage
+      class local-path.
+    displayName: Local Storage Policy
 schema: olm.bundle
