@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/blang/semver/v4"
 
@@ -26,6 +27,8 @@ func NewHistory(ext *v1.ClusterExtension, head *release.Revision, newest int) re
 	case head == nil:
 	case isBehind(head, status):
 		history.Damage, installed = fmt.Sprintf("the ledger ends at revision %d, but revision %d runs", head.Number, status.Revision), nil
+	case head.UID == ext.UID && lacksNewest(head, ext.Status.History):
+		history.Damage = fmt.Sprintf("the ledger ends at revision %d, but revision %d was rolled out", head.Number, ext.Status.History[0].Revision)
 	case head.UID == ext.UID:
 		history.Head = head
 	case !mayBeOf(ext, head.Bundle.Package):
@@ -47,6 +50,11 @@ func NewHistory(ext *v1.ClusterExtension, head *release.Revision, newest int) re
 func isBehind(head *release.Revision, status *v1.ClusterExtensionInstallStatus) bool {
 	return status != nil && int(status.Revision) > head.Number && head.Installed() != nil &&
 		compareVersions(status.Bundle.Version, head.Installed().Bundle.Version) > 0
+}
+
+// lacksNewest recognises the loss of a revision that was still pending, which leaves the one before it looking like the head.
+func lacksNewest(head *release.Revision, told []v1.RevisionSummary) bool {
+	return len(told) > 0 && int(told[0].Revision) > head.Number && !told[0].Created.Time.Before(head.Created.Truncate(time.Second))
 }
 
 // compareVersions takes versions that the loader has checked.

@@ -35,6 +35,7 @@ func TestWhatRunsIsKnownWhateverIsLost(t *testing.T) {
 		head      *release.Revision
 		newest    int
 		status    *v1.ClusterExtensionInstallStatus
+		told      []v1.RevisionSummary
 		anchor    *live.Object
 		adopt     bool
 		installed string
@@ -53,11 +54,12 @@ func TestWhatRunsIsKnownWhateverIsLost(t *testing.T) {
 		"a marker on someone else's object":       {anchor: anchor("tea", "mint", "")},
 		"the ledger is lost":                      {status: status, installed: "1.2.0", damage: "the ledger is lost"},
 		"a revision is damaged":                   {newest: 3, status: status, installed: "1.2.0", damage: "revision 3 of the ledger is damaged"},
+		"a pending revision is lost":              {head: revision("uid", "tea"), told: []v1.RevisionSummary{{Revision: 2}}, installed: "1.0.0", inventory: 1, damage: "revision 2 was rolled out"},
 		"an old ledger has come back":             {head: revision("uid", "tea"), status: status, installed: "1.2.0", inventory: 1, damage: "ends at revision 1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			ext := harness.Manifest("tea", harness.Package("tea", ""), harness.Annotation(v1.AnnotationAdopt, fmt.Sprint(tc.adopt)))
-			ext.UID, ext.Status.Install = "uid", tc.status
+			ext.UID, ext.Status.Install, ext.Status.History = "uid", tc.status, tc.told
 			history := plan.NewHistory(ext, tc.head, tc.newest)
 			require.Nil(t, history.Head)
 			history = plan.WithMarkers(ext, history, []*live.Object{cmp.Or(tc.anchor, &live.Object{})})

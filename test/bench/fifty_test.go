@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -40,10 +42,12 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// fifty returns the first fifty real bundles, by name, that can run side by side on a bare cluster.
-func fifty(b *testing.B) (chosen []harness.RealBundle, deployments int) {
+// fifty returns the first fifty real bundles, in an order, that can run side by side on a bare cluster.
+func fifty(b *testing.B, order func([]string)) (chosen []harness.RealBundle, deployments int) {
 	taken := map[manifest.ID]bool{}
-	for _, dir := range harness.BundleDirs(b, fixtures.Path(b, "bundles")) {
+	dirs := harness.BundleDirs(b, fixtures.Path(b, "bundles"))
+	order(dirs)
+	for _, dir := range dirs {
 		candidate := harness.LoadReal(b, dir)
 		needsClass := slices.ContainsFunc(candidate.Objects, func(obj manifest.Object) bool {
 			class := obj.Get("spec.template.spec.priorityClassName").Str
@@ -65,8 +69,13 @@ func fifty(b *testing.B) (chosen []harness.RealBundle, deployments int) {
 }
 
 func BenchmarkFiftyOperators(b *testing.B) {
-	operators, deployments := fifty(b)
-	floor := applyWithKubectl(b, operators, deployments)
+	b.Run("first", func(b *testing.B) { benchmarkFifty(b, slices.Sort) })
+	b.Run("last", func(b *testing.B) { benchmarkFifty(b, slices.Reverse) })
+}
+
+func benchmarkFifty(b *testing.B, order func([]string)) {
+	operators, deployments := fifty(b, order)
+	floor, floorRequests := applyWithKubectl(b, operators, deployments)
 
 	cluster := harness.New(b, sandbox.Options{Audit: true})
 	cluster.ServeCatalog(b, "real", os.DirFS(fixtures.Path(b, "catalog")))
@@ -81,8 +90,10 @@ func BenchmarkFiftyOperators(b *testing.B) {
 		manifests, names = append(manifests, data), append(names, operator.Extension)
 	}
 	writes := cluster.RecordWrites(b)
+	requests := countRequests(b, cluster)
 	took := timeUntilAvailable(b, cluster, manifests, deployments)
 	cluster.AwaitReconciled(b, names...)
+	b.ReportMetric(requests()/floorRequests, "x-floor-requests")
 	b.ReportMetric(floor.Seconds(), "floor-s")
 	b.ReportMetric(took.Seconds(), "install-s")
 	b.ReportMetric(took.Seconds()/floor.Seconds(), "x-floor")
@@ -114,7 +125,7 @@ func withoutDryRuns(writes []sandbox.Write) []sandbox.Write {
 }
 
 // applyWithKubectl is the floor: the rendered objects, as JSON, in one "kubectl apply --server-side" on a cluster of its own.
-func applyWithKubectl(b *testing.B, operators []harness.RealBundle, deployments int) time.Duration {
+func applyWithKubectl(b *testing.B, operators []harness.RealBundle, deployments int) (_ time.Duration, requests float64) {
 	cluster := harness.New(b, sandbox.Options{NoController: true, Audit: true})
 	defer cluster.Stop()
 	var manifests [][]byte
@@ -126,7 +137,36 @@ func applyWithKubectl(b *testing.B, operators []harness.RealBundle, deployments 
 			}
 		}
 	}
-	return timeUntilAvailable(b, cluster, manifests, deployments)
+	count := countRequests(b, cluster)
+	return timeUntilAvailable(b, cluster, manifests, deployments), count()
+}
+
+var requestSeries = regexp.MustCompile(`(?m)^apiserver_request_total\{.*,resource="([^"]*)".*subresource="([^"]*)",verb="(\w+)".*\} (\S+)$`)
+
+// countRequests returns a function that counts the requests of all clients since this call. With -v it lists the commonest.
+func countRequests(b *testing.B, cluster harness.Cluster) func() float64 {
+	read := func() map[string]float64 {
+		counts := map[string]float64{}
+		for _, match := range requestSeries.FindAllStringSubmatch(cluster.Kubectl(b, "get", "--raw", "/metrics"), -1) {
+			count, err := strconv.ParseFloat(match[4], 64)
+			require.NoError(b, err)
+			counts[match[3]+" "+match[1]+match[2]] += count
+		}
+		return counts
+	}
+	before := read()
+	return func() (total float64) {
+		var common []string
+		for kind, count := range read() {
+			if total += count - before[kind]; count-before[kind] >= 40 {
+				common = append(common, fmt.Sprintf("%4.0f %s", count-before[kind], kind))
+			}
+		}
+		if slices.Sort(common); testing.Verbose() {
+			b.Logf("%.0f requests: %s", total, strings.Join(common, ", "))
+		}
+		return total
+	}
 }
 
 func timeUntilAvailable(b *testing.B, cluster harness.Cluster, manifests [][]byte, deployments int) time.Duration {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/stretchr/testify/assert"
@@ -218,14 +219,14 @@ func (m *model) edit(edits ...harness.Edit) {
 // await waits for a condition, and meanwhile replaces a controller that has died.
 func (m *model) await(check func(t *assert.CollectT)) {
 	m.t.Helper()
-	harness.Eventually(m.t, func(t *assert.CollectT) {
+	require.EventuallyWithT(m.t, func(t *assert.CollectT) {
 		select {
 		case <-m.controller.dead:
 			m.restart(unlimited)
 		default:
 		}
 		check(t)
-	})
+	}, 2*harness.Patience, 200*time.Millisecond)
 }
 
 // settle waits until olmx has done all that it can, and has said why that is all. Anything else is a deadlock.
@@ -286,10 +287,6 @@ func (m *model) cleanUp() {
 		var dependency v1.ClusterExtension
 		assert.False(t, cluster.Exists(t, "", m.dependency(), &dependency) && dependency.Labels[v1.DependencyLabel] != "")
 	})
-	// Or each sequence would run on a fuller cluster than the one before.
-	for _, name := range []string{m.ext.Name, m.dataNamespace()} {
-		assert.NoError(m.t, cluster.Client.Delete(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}))
-	}
 }
 
 // flaky fails some requests, before or after the server has seen them.

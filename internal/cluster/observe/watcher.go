@@ -27,6 +27,8 @@ type Reader interface {
 	GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, error)
 	// Wrote tells the reader of a write, so that it never answers with anything older.
 	Wrote(obj *live.Object)
+	// Doubt tells the reader that an object may not be as it has said.
+	Doubt(ref manifest.Ref)
 	// Verified tells the reader that an object has the values that it should, and IsVerified that it has not changed since.
 	Verified(obj *live.Object)
 	IsVerified(obj *live.Object) bool
@@ -60,6 +62,9 @@ func (d Direct) GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, e
 // Wrote implements Reader.
 func (Direct) Wrote(*live.Object) {}
 
+// Doubt implements Reader.
+func (Direct) Doubt(manifest.Ref) {}
+
 // Verified implements Reader.
 func (Direct) Verified(*live.Object) {}
 
@@ -75,11 +80,21 @@ type Watcher struct {
 
 	mu    sync.Mutex
 	kinds map[schema.GroupVersionResource]*watchedKind
-	// written holds the resource version of each write that a watch has yet to deliver.
-	written map[manifest.ID]string
+	// recent holds each write that a watch has yet to deliver, and each object that was found missing.
+	recent map[manifest.ID]sighting
 	// verified holds the live.Object.Version of each namespaced object.
 	verified map[manifest.ID]string
 }
+
+// sighting is an object as the server had it at some time. It is nil if there was none.
+type sighting struct {
+	*live.Object
+	at time.Time
+}
+
+// sightingLife is how long a sighting answers for the server. A rollout takes several passes, and each would ask again
+// about all that it has yet to create. An object that has come meanwhile fails the precondition of its create.
+const sightingLife = 20 * time.Second
 
 type watchedKind struct {
 	store  cache.Store
@@ -91,8 +106,8 @@ type watchedKind struct {
 func NewWatcher(ctx context.Context, client *kube.Client, wake func(extension string, delay time.Duration)) *Watcher {
 	return &Watcher{
 		Direct: Direct{client}, ctx: ctx, wake: wake,
-		kinds:   map[schema.GroupVersionResource]*watchedKind{},
-		written: map[manifest.ID]string{}, verified: map[manifest.ID]string{},
+		kinds:  map[schema.GroupVersionResource]*watchedKind{},
+		recent: map[manifest.ID]sighting{}, verified: map[manifest.ID]string{},
 	}
 }
 
@@ -108,19 +123,39 @@ func (w *Watcher) Get(ctx context.Context, ref manifest.Ref) (*live.Object, erro
 	if !resource.Namespaced {
 		ref.Namespace = ""
 	}
-	if obj := w.cached(ref, resource.GroupVersionResource); obj != nil {
+	if obj, known := w.cached(ref, resource.GroupVersionResource); known {
 		return obj, nil
 	}
 	// The watch sees only what has owner labels, so an object that it lacks may exist all the same.
-	return w.Direct.Get(ctx, ref)
+	obj, err := w.Direct.Get(ctx, ref)
+	if obj == nil && err == nil {
+		w.note(ref, nil)
+	}
+	return obj, err
+}
+
+func (w *Watcher) note(ref manifest.Ref, obj *live.Object) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.recent[ref.ID()] = sighting{obj, time.Now()}
+	if obj == nil {
+		time.AfterFunc(sightingLife, func() { w.Doubt(ref) })
+	}
+}
+
+// Doubt implements Reader.
+func (w *Watcher) Doubt(ref manifest.Ref) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if last := w.recent[ref.ID()]; last.Object == nil {
+		delete(w.recent, ref.ID())
+	} else {
+		w.recent[ref.ID()] = sighting{Object: last.Object}
+	}
 }
 
 // Wrote implements Reader.
-func (w *Watcher) Wrote(obj *live.Object) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.written[obj.ID()] = obj.ResourceVersion
-}
+func (w *Watcher) Wrote(obj *live.Object) { w.note(obj.Ref, obj) }
 
 // Verified implements Reader.
 func (w *Watcher) Verified(obj *live.Object) {
@@ -150,7 +185,7 @@ func (w *Watcher) StopWatching(gone schema.GroupResource) {
 	}
 }
 
-func (w *Watcher) cached(ref manifest.Ref, resource schema.GroupVersionResource) *live.Object {
+func (w *Watcher) cached(ref manifest.Ref, resource schema.GroupVersionResource) (_ *live.Object, known bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	kind := w.kinds[resource]
@@ -160,16 +195,20 @@ func (w *Watcher) cached(ref manifest.Ref, resource schema.GroupVersionResource)
 	}
 	item, _, _ := kind.store.GetByKey(cache.NewObjectName(ref.Namespace, ref.Name).String())
 	obj, found := item.(*live.Object)
-	if !found || !kind.synced() {
-		return nil
-	}
-	if written, ok := w.written[ref.ID()]; ok {
-		if order, err := resourceversion.CompareResourceVersion(obj.ResourceVersion, written); err != nil || order < 0 {
-			return nil
+	last := w.recent[ref.ID()]
+	switch fresh := time.Since(last.at) < sightingLife; {
+	case !kind.synced():
+		return nil, false
+	case !found:
+		// A written object that the watch lacks may have gone again, which only the server can say.
+		return nil, fresh && last.Object == nil
+	case last.Object != nil:
+		if order, err := resourceversion.CompareResourceVersion(obj.ResourceVersion, last.ResourceVersion); err != nil || order < 0 {
+			return last.Object, fresh
 		}
-		delete(w.written, ref.ID())
 	}
-	return obj
+	delete(w.recent, ref.ID())
+	return obj, true
 }
 
 func (w *Watcher) watch(kind manifest.Ref, resource schema.GroupVersionResource) *watchedKind {
@@ -196,7 +235,7 @@ func (w *Watcher) installed(kind manifest.Ref, resource schema.GroupVersionResou
 func (w *Watcher) changed(before, after *live.Object) {
 	if after == nil {
 		w.mu.Lock()
-		delete(w.written, before.ID())
+		delete(w.recent, before.ID())
 		delete(w.verified, before.ID())
 		w.mu.Unlock()
 	}
