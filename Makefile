@@ -40,7 +40,7 @@ corpus: ## Install and remove every bundle in $BUNDLES (default: the real data's
 	@go test -count=1 -timeout 3h -run TestCorpus ./test/corpus -v -all -bundles '$(abspath $(BUNDLES))' | grep --line-buffered -Ev '^ *(=== |--- PASS)'; exit $${PIPESTATUS[0]}
 
 bench: ## Measure speed and memory. $BENCH picks benchmarks by a regular expression.
-	go test -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench ./test/migration
+	go test -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench ./test/migration ./test/airgap
 	go test -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' ./internal/...
 
 soak: ## Disturb a cluster of extensions at random for $SOAKTIME.

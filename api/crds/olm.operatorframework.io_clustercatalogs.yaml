@@ -109,6 +109,52 @@ spec:
                 - message: image is required when source type is Image, and forbidden
                     otherwise
                   rule: has(self.image) == (self.type == 'Image')
+              verify:
+                description: |-
+                  verify says who must have signed the catalog. It then vouches for the bundles that it names by digest. One that
+                  it names by tag needs such a signature of its own.
+                properties:
+                  identities:
+                    description: |-
+                      identities sign without a key of their own. They are checked against the trusted root in the ConfigMap
+                      olmx-trusted-root, in the controller's namespace.
+                    items:
+                      description: Identity is whom a signing certificate was issued
+                        to. Both fields are compared whole.
+                      properties:
+                        issuer:
+                          description: issuer is the URL of the OIDC provider.
+                          maxLength: 1000
+                          minLength: 1
+                          type: string
+                        subject:
+                          description: subject is an email address, or the URI of
+                            a workflow.
+                          maxLength: 1000
+                          minLength: 1
+                          type: string
+                      required:
+                      - issuer
+                      - subject
+                      type: object
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  publicKeys:
+                    description: publicKeys are in PEM, as in the file cosign.pub.
+                    items:
+                      maxLength: 8192
+                      pattern: '-----BEGIN (RSA )?PUBLIC KEY-----'
+                      type: string
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-validations:
+                - message: publicKeys or identities is required
+                  rule: has(self.publicKeys) || has(self.identities)
             required:
             - source
             type: object
@@ -200,6 +246,10 @@ spec:
                     properties:
                       ref:
                         description: ref is the image, by digest.
+                        type: string
+                      signer:
+                        description: signer is the key or identity whose signature
+                          of it was verified.
                         type: string
                     required:
                     - ref

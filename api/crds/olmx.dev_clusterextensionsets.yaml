@@ -302,6 +302,52 @@ spec:
                               - message: must be an image reference that ends with
                                   a tag or a digest, such as registry.example.com/bundle:1.0.0
                                 rule: '!self.contains(''://'') && self.matches(r''^[^\s@]+(:\w[\w.-]*|@[a-z0-9]+:[0-9a-fA-F]{32,})$'')'
+                            verify:
+                              description: verify says who must have signed the image.
+                              properties:
+                                identities:
+                                  description: |-
+                                    identities sign without a key of their own. They are checked against the trusted root in the ConfigMap
+                                    olmx-trusted-root, in the controller's namespace.
+                                  items:
+                                    description: Identity is whom a signing certificate
+                                      was issued to. Both fields are compared whole.
+                                    properties:
+                                      issuer:
+                                        description: issuer is the URL of the OIDC
+                                          provider.
+                                        maxLength: 1000
+                                        minLength: 1
+                                        type: string
+                                      subject:
+                                        description: subject is an email address,
+                                          or the URI of a workflow.
+                                        maxLength: 1000
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - issuer
+                                    - subject
+                                    type: object
+                                  maxItems: 32
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                publicKeys:
+                                  description: publicKeys are in PEM, as in the file
+                                    cosign.pub.
+                                  items:
+                                    maxLength: 8192
+                                    pattern: '-----BEGIN (RSA )?PUBLIC KEY-----'
+                                    type: string
+                                  maxItems: 32
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              type: object
+                              x-kubernetes-validations:
+                              - message: publicKeys or identities is required
+                                rule: has(self.publicKeys) || has(self.identities)
                           required:
                           - ref
                           type: object

@@ -54,6 +54,11 @@ type ClusterCatalogSpec struct {
 	// +optional
 	// +kubebuilder:default=Available
 	AvailabilityMode AvailabilityMode `json:"availabilityMode,omitempty"`
+
+	// verify says who must have signed the catalog. It then vouches for the bundles that it names by digest. One that
+	// it names by tag needs such a signature of its own.
+	// +optional
+	Verify *Verification `json:"verify,omitempty"`
 }
 
 // CatalogSource says where a catalog comes from.
@@ -132,6 +137,10 @@ type ResolvedImageSource struct {
 	// ref is the image, by digest.
 	// +required
 	Ref string `json:"ref"`
+
+	// signer is the key or identity whose signature of it was verified.
+	// +optional
+	Signer string `json:"signer,omitempty"`
 }
 
 // ClusterCatalogURLs says where a catalog is served.

@@ -239,6 +239,10 @@ type ImageSource struct {
 	// +kubebuilder:validation:MaxLength=1000
 	// +kubebuilder:validation:XValidation:rule=`!self.contains('://') && self.matches(r'^[^\s@]+(:\w[\w.-]*|@[a-z0-9]+:[0-9a-fA-F]{32,})$')`,message="must be an image reference that ends with a tag or a digest, such as registry.example.com/bundle:1.0.0"
 	Ref string `json:"ref"`
+
+	// verify says who must have signed the image.
+	// +optional
+	Verify *Verification `json:"verify,omitempty"`
 }
 
 // ClusterExtensionInstallConfig tunes how a bundle is installed.

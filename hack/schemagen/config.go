@@ -41,8 +41,12 @@ func configSchema(models map[string]*spec.Schema) (*schema.Node, error) {
 		"commonLabels":     describe("Labels for every object and pod template. No selector gets them.", mapOf(plain("string", ""))),
 		"namespaceLabels":  describe("Labels for the install namespace, such as those of Pod Security.", mapOf(plain("string", ""))),
 		"extraObjects":     describe("Whole objects that are installed, repaired and pruned with the bundle's.", list(extraObject())),
-		"objectOverrides":  describe("Partial objects, matched by kind and name, and merged in.", list(override())),
-		"patches":          describe("Changes to any rendered object, applied in order.", list(c.patch())),
+		"imageMirrors": describe("Where the nodes pull the operator's and the operands' images. The longest prefix wins.", list(object(properties{
+			"from": plain("string", "A registry with an optional path, such as quay.io."),
+			"to":   plain("string", "What takes its place, such as registry.example.com/quay."),
+		}, "from", "to"))),
+		"objectOverrides": describe("Partial objects, matched by kind and name, and merged in.", list(override())),
+		"patches":         describe("Changes to any rendered object, applied in order.", list(c.patch())),
 		"rolloutOnChange": describe("Roll pods when a Secret or ConfigMap that they use changes.", object(properties{
 			"enabled": plain("boolean", "Off by default."),
 			"ignore":  list(plain("string", "Secret/NAME or ConfigMap/NAME.")),

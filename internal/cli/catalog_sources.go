@@ -46,13 +46,21 @@ func (f *catalogFlags) load(cmd *cobra.Command) (sources []catalog.Source, err e
 	}
 	for i, name := range f.names {
 		source := catalog.Source{Name: name, Priority: int32(-i)}
-		err := withContent(cmd, name, (*image.Client).PullCatalog, func(fsys fs.FS) (err error) {
+		pull := func(images *image.Client, ctx context.Context, ref string) (*image.Content, error) {
+			content, err := images.PullCatalog(ctx, ref)
+			if err == nil {
+				source.Image, source.Signer = content.Ref, content.Signer
+			}
+			return content, err
+		}
+		err := withContent(cmd, name, pull, func(fsys fs.FS) (err error) {
 			source.Index, err = catalog.Load(cmd.Context(), fsys, f.entries)
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
+		keysOf(cmd).note(source)
 		sources = append(sources, source)
 	}
 	for _, source := range sources {
@@ -87,12 +95,16 @@ func (f *catalogFlags) loadFromCluster(cmd *cobra.Command) ([]catalog.Source, er
 		if c.Spec.AvailabilityMode == v1.AvailabilityModeUnavailable {
 			continue
 		}
-		source := catalog.Source{Name: c.Name, Labels: c.Labels, Priority: c.Spec.Priority}
+		source := catalog.Source{Name: c.Name, Labels: c.Labels, Priority: c.Spec.Priority, Verify: c.Spec.Verify}
+		if resolved := c.Status.ResolvedSource; resolved != nil && resolved.Image != nil {
+			source.Image, source.Signer = resolved.Image.Ref, resolved.Image.Signer
+		}
 		if c.Status.URLs == nil {
 			source.Err = errors.New("it is not being served")
 		} else if source.Index, err = downloadCatalog(cmd.Context(), config, c.Status.URLs.Base, f.entries); err != nil {
 			return nil, fmt.Errorf("catalog %s: %w", c.Name, err)
 		}
+		keysOf(cmd).note(source)
 		sources = append(sources, source)
 	}
 	if len(sources) == 0 {

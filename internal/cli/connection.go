@@ -34,6 +34,7 @@ func (c *connection) connect(needsCatalogs bool) (err error) {
 	c.engine.Pull = func(ctx context.Context, ext *v1.ClusterExtension, ref string) (pipeline.Pulled, error) {
 		return c.engine.PullImage(ctx, images, ext.Name, ref)
 	}
+	c.engine.Verify = verifyForPreview(c.cmd, images)
 	if err := c.engine.UseControllerFlags(c.cmd.Context()); err != nil || !needsCatalogs {
 		return err
 	}

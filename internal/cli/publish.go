@@ -58,7 +58,7 @@ The same files always give the same digest. No container engine is needed.
 Credentials are those of "docker login" or "podman login".`,
 		Args: arguments("DIR", "REF"),
 	}
-	addRegistryFlags(cmd)
+	addPushFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return withDir(args[0], func(dir fs.FS) error {
 			if err := check(cmd, dir); err != nil {
@@ -95,10 +95,14 @@ The images are named REPO/PACKAGE:VERSION.`,
 	repository := cmd.Flags().String("repository", "", "the registry and path under which the bundle images are kept")
 	out := cmd.Flags().String("out", "", "the directory to write the catalog to")
 	push := cmd.Flags().Bool("push", false, "also push the bundle images")
-	addRegistryFlags(cmd)
+	pin := cmd.Flags().Bool("pin-digests", false, "with --push, name the bundles by digest, so that a signature of the catalog vouches for them")
+	addPushFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *repository == "" || *out == "" {
 			return usagef("--repository and --out are required")
+		}
+		if *pin && !*push {
+			return usagef("--pin-digests needs --push")
 		}
 		dirs, err := findBundleDirs(args)
 		if err != nil {
@@ -121,7 +125,11 @@ The images are named REPO/PACKAGE:VERSION.`,
 		printWarnings(cmd, built.Warnings...)
 		// The images go first, so that no catalog is left that names one that is missing.
 		if *push {
-			if err := pushBundles(cmd, dirs, bundles, *repository); err != nil {
+			pinned, err := pushBundles(cmd, dirs, bundles, *repository)
+			if err == nil && *pin {
+				built, err = catalog.BuildWith(bundles, func(b *bundle.Bundle) string { return pinned[slices.Index(bundles, b)] })
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -187,22 +195,24 @@ func loadBundleDirs(cmd *cobra.Command, dirs []string) ([]*bundle.Bundle, error)
 	return bundles, errors.Join(errs...)
 }
 
-func pushBundles(cmd *cobra.Command, dirs []string, bundles []*bundle.Bundle, repository string) error {
+// pushBundles returns the images by digest.
+func pushBundles(cmd *cobra.Command, dirs []string, bundles []*bundle.Bundle, repository string) ([]string, error) {
 	images, err := imageClient(cmd)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	pinned := make([]string, len(dirs))
 	group, ctx := errgroup.WithContext(cmd.Context())
 	group.SetLimit(4)
 	for i, dir := range dirs {
 		group.Go(func() error {
-			return withDir(dir, func(fsys fs.FS) error {
-				_, err := images.PushBundle(ctx, fsys, catalog.ImageOf(repository, bundles[i]))
+			return withDir(dir, func(fsys fs.FS) (err error) {
+				pinned[i], err = images.PushBundle(ctx, fsys, catalog.ImageOf(repository, bundles[i]))
 				return err
 			})
 		})
 	}
-	return group.Wait()
+	return pinned, group.Wait()
 }
 
 // replaceFile never leaves a file half written.

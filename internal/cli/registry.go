@@ -24,6 +24,12 @@ const (
 
 // addRegistryFlags adds the flags that imageClient reads.
 func addRegistryFlags(cmd *cobra.Command) {
+	cmd.Flags().Var(&trustedKeys{}, verifyKeyFlag, "pull only bundles and catalogs that the public key in `FILE` has signed; repeatable, and any one suffices")
+	addPushFlags(cmd)
+}
+
+// addPushFlags is addRegistryFlags for a command that pulls nothing.
+func addPushFlags(cmd *cobra.Command) {
 	cmd.Flags().String(caDirFlag, "", "a directory of PEM certificates to trust for registries")
 	addRouteFlags(cmd)
 }
@@ -45,7 +51,7 @@ func imageClient(cmd *cobra.Command) (*image.Client, error) {
 
 func imageOptions(cmd *cobra.Command) (image.Options, error) {
 	// A command without these flags gets their defaults.
-	opts := image.Options{Keychain: image.UserKeychain(), Progress: pullProgress()}
+	opts := image.Options{Keychain: image.UserKeychain(), Progress: pullProgress(), Policy: keysOf(cmd).policyFor}
 	opts.CADir, _ = cmd.Flags().GetString(caDirFlag)
 	opts.Insecure, _ = cmd.Flags().GetStringSlice(insecureFlag)
 	opts.PrivateRedirects, _ = cmd.Flags().GetStringSlice(redirectFlag)

@@ -61,6 +61,11 @@ func rollBack(cmd *cobra.Command, flags *engineFlags, name string, number []stri
 	}
 	before := ext.DeepCopy()
 	pinned := pinTo(&ext.Spec, target, history[0])
+	if source := ext.Spec.Source.Image; source != nil {
+		if source.Verify, err = policyToKeep(cmd, flags.clusterFlags, before, target.Bundle); err != nil {
+			return err
+		}
+	}
 	if err := refuseIfInSet(cmd.Context(), engine.Client, before, &ext.Spec); err != nil {
 		return err
 	}

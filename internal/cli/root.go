@@ -70,6 +70,8 @@ Exit codes: 0 fine; 1 the input was refused, or diff found a difference;
 		newVersionsCommand(),
 		newBundleCommand(),
 		newCatalogCommand(),
+		newImagesCommand(),
+		newMirrorCommand(),
 		newMigrateCommand(),
 		newInstallCommand(),
 		newUninstallCommand(),
@@ -114,7 +116,7 @@ func reportError(cmd *cobra.Command, err error) int {
 	if errors.As(err, &usageError{}) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Run \"%s --help\" for usage.\n", cmd.CommandPath())
 	}
-	if errors.As(err, &refusal{}) || errors.Is(err, bundle.ErrInvalid) || errors.Is(err, catalog.ErrInvalid) {
+	if errors.As(err, &refusal{}) || errors.Is(err, bundle.ErrInvalid) || errors.Is(err, catalog.ErrInvalid) || isUntrusted(err) {
 		return exitRefused
 	}
 	return exitFailed

@@ -61,7 +61,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	if err := os.MkdirAll(opts.CacheDir, 0o700); err != nil {
 		return fmt.Errorf("--cache-dir: %w", err)
 	}
-	images, err := newImageClient(opts, secrets)
+	images, err := newImageClient(opts, secrets, clientset)
 	if err != nil {
 		return err
 	}

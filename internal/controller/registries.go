@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -21,9 +22,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/content/signature"
+	"olmx.dev/olmx/internal/content/signature/keyless"
 )
 
-func newImageClient(opts Options, keychain image.Credentials) (*image.Client, error) {
+func newImageClient(opts Options, keychain image.Credentials, clientset kubernetes.Interface) (*image.Client, error) {
 	mirrors, err := image.ParseMirrors(opts.RegistryMirrors)
 	if err != nil {
 		return nil, err
@@ -41,6 +44,15 @@ func newImageClient(opts Options, keychain image.Credentials) (*image.Client, er
 		Keychain: keychain,
 
 		PrivateRedirects: opts.PrivateRedirects,
+		Authority: func(ctx context.Context) (signature.Authority, error) {
+			root, err := clientset.CoreV1().ConfigMaps(opts.Namespace).Get(ctx, keyless.ConfigMap, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) {
+				return keyless.NewAuthority(nil)
+			} else if err != nil {
+				return nil, err
+			}
+			return keyless.NewAuthority(root.Data)
+		},
 		Downloaded: func(kind string, took time.Duration, err error) {
 			result := "success"
 			if err != nil {

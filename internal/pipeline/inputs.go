@@ -111,6 +111,9 @@ func (p Pulled) Identify(source release.Bundle) (_ release.Bundle, err error) {
 
 // fetch gets a bundle from the ledger, or else from its registry, and completes what is known of it.
 func (p *Pipeline) fetch(ctx context.Context, ext *v1.ClusterExtension, source release.Bundle) (_ *bundle.Bundle, _ release.Bundle, err error) {
+	if source, err = p.admit(ctx, ext, source); err != nil {
+		return nil, source, err
+	}
 	pulled := Pulled{Ref: source.Pinned, Digest: source.Digest}
 	if pulled.Bundle, err = p.stored(ctx, ext.Name, source.Digest); err == nil && pulled.Bundle == nil {
 		pulled, err = p.Pull(ctx, ext, cmp.Or(source.Pinned, source.Image))

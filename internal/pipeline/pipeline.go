@@ -20,6 +20,7 @@ import (
 	"olmx.dev/olmx/internal/cluster/verify"
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/signature"
 	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/internal/render"
@@ -33,7 +34,9 @@ type Options struct {
 	CertProvider render.CertProvider
 	Catalogs     *catalog.Store
 	// Pull gets a bundle that the ledger lacks. It may answer plan.ErrPulling.
-	Pull   func(ctx context.Context, ext *v1.ClusterExtension, ref string) (Pulled, error)
+	Pull func(ctx context.Context, ext *v1.ClusterExtension, ref string) (Pulled, error)
+	// Verify checks an image's signatures. It may answer plan.ErrPulling. Without it, only recorded verdicts count.
+	Verify func(ctx context.Context, ext *v1.ClusterExtension, ref string, policy *v1.Verification) (signature.Verdict, error)
 	Reader observe.Reader
 	Clock  clock.PassiveClock
 	// InCluster says that this process can reach the cluster's Services.
@@ -141,6 +144,10 @@ func (p *Pipeline) planCandidate(ctx context.Context, ext *v1.ClusterExtension, 
 
 // Desire fetches a bundle and renders it, unless the head is just that.
 func (p *Pipeline) Desire(ctx context.Context, ext *v1.ClusterExtension, history release.History, candidate plan.Candidate) (_ *plan.Desired, err error) {
+	// The head too must meet its policy. To confirm it need not wait for the catalogs, where fetch does.
+	if candidate.Bundle, err = p.admit(ctx, ext, candidate.Bundle); err != nil && !errors.Is(err, catalog.ErrLoading) {
+		return nil, err
+	}
 	var fetched *bundle.Bundle
 	input := p.Input(ext, history)
 	if !plan.IsHead(history.Head, candidate.Bundle, input) {

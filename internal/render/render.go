@@ -119,6 +119,9 @@ func Render(b *bundle.Bundle, in Input) (*Result, error) {
 	if err := report.Err(); err != nil {
 		return nil, err
 	}
+	if err := mirrorImages(r.Objects, b, cfg.ImageMirrors, report); err != nil {
+		return nil, fmt.Errorf("%w: %w", bundle.ErrInvalid, err)
+	}
 	r.ConfigWarnings = report.Warnings()
 	r.Warnings = slices.Concat(b.Warnings, r.ConfigWarnings.Lines())
 	return r, nil

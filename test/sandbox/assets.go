@@ -130,7 +130,33 @@ func unpackDebianPackages(ctx context.Context, dir string) error {
 	return nil
 }
 
+// RegistryTool returns the path of cosign or crane, and installs both on first use.
+func RegistryTool(ctx context.Context, name string) (string, error) {
+	prefix, err := cachePath("registry-tools")
+	if err != nil {
+		return "", err
+	}
+	unlock, err := lock(prefix + ".lock")
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	path, marker := filepath.Join(prefix, "bin", name), filepath.Join(prefix, "installed")
+	if exists(marker) {
+		return path, nil
+	}
+	fmt.Fprintf(os.Stderr, "installing cosign and crane into %s\n", prefix)
+	if _, err := createCondaPrefix(ctx, prefix, "cosign=3.0", "crane"); err != nil {
+		return "", err
+	}
+	return path, os.WriteFile(marker, nil, 0o644)
+}
+
 func installWithConda(ctx context.Context, prefix string, more ...string) (string, error) {
+	return createCondaPrefix(ctx, prefix, append([]string{"kubernetes-server=" + kubernetesVersion, "kubernetes-client", "etcd"}, more...)...)
+}
+
+func createCondaPrefix(ctx context.Context, prefix string, packages ...string) (string, error) {
 	for _, tool := range []string{"micromamba", "mamba", "conda"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			continue
@@ -138,11 +164,8 @@ func installWithConda(ctx context.Context, prefix string, more ...string) (strin
 		if err := os.RemoveAll(prefix); err != nil {
 			return "", err
 		}
-		args := []string{
-			"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
-			"kubernetes-server=" + kubernetesVersion, "kubernetes-client", "etcd",
-		}
-		_, err := output(exec.CommandContext(ctx, tool, append(args, more...)...))
+		args := []string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}
+		_, err := output(exec.CommandContext(ctx, tool, append(args, packages...)...))
 		return filepath.Join(prefix, "bin"), err
 	}
 	return "", errors.New("none of micromamba, mamba and conda is installed")

@@ -32,4 +32,7 @@ properties:
   value:
     description: A sample operator with admission and conversion webhooks.
     displayName: Gate Operator
+relatedImages:
+- image: example.com/gate-operator:1.0.0
+  name: ""
 schema: olm.bundle

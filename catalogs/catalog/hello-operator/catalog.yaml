@@ -35,6 +35,9 @@ properties:
     group: hello.example.com
     kind: Greeting
     version: v1
+relatedImages:
+- image: example.com/hello-operator:1.0.0
+  name: ""
 schema: olm.bundle
 ---
 image: registry.example.com/operators/hello-operator:1.1.0
@@ -50,6 +53,9 @@ properties:
     group: hello.example.com
     kind: Greeting
     version: v1
+relatedImages:
+- image: example.com/hello-operator:1.1.0
+  name: ""
 schema: olm.bundle
 ---
 image: registry.example.com/operators/hello-operator:2.0.0
@@ -69,4 +75,7 @@ properties:
   value:
     description: A sample operator that answers Greetings.
     displayName: Hello Operator
+relatedImages:
+- image: example.com/hello-operator:2.0.0
+  name: ""
 schema: olm.bundle

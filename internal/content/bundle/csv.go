@@ -56,6 +56,9 @@ func (c *contents) addCSV(at place, doc yamlfile.Document, budget *yamlfile.Budg
 	for _, keyword := range doc.Items("spec.keywords") {
 		csv.Spec.Keywords = append(csv.Spec.Keywords, keyword.Text(""))
 	}
+	for _, related := range doc.Items("spec.relatedImages") {
+		csv.Spec.RelatedImages = append(csv.Spec.RelatedImages, v1alpha1.RelatedImage{Name: related.Text("name"), Image: strings.TrimSpace(related.Text("image"))})
+	}
 	if doc.Text("spec.version") == "" {
 		c.warnf(at, "the ClusterServiceVersion has no spec.version (read as 0.0.0)")
 	}

@@ -29,7 +29,7 @@ func loadWith(fsys fs.FS, workers int) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Bundle{}
+	b := &Bundle{HasRelatedImages: true}
 	l.readAnnotations(b)
 	found := l.readManifests(files, workers)
 	// An unreadable file may hold the CSV or a CRD, so to call those missing would mislead.

@@ -42,6 +42,11 @@ func ImageOf(repository string, b *bundle.Bundle) string {
 // Build writes a catalog of bundles, with the upgrade edges of their CSVs. A bundle that no edge links to the one
 // before it in a channel replaces that one. The order of the bundles does not matter.
 func Build(bundles []*bundle.Bundle, repository string) (*Built, error) {
+	return BuildWith(bundles, func(b *bundle.Bundle) string { return ImageOf(repository, b) })
+}
+
+// BuildWith is Build for bundles whose images have other names.
+func BuildWith(bundles []*bundle.Bundle, imageOf func(*bundle.Bundle) string) (*Built, error) {
 	packages := map[string][]release{}
 	for _, b := range bundles {
 		o, err := parseOrder(b.Version, b.Release)
@@ -56,7 +61,7 @@ func Build(bundles []*bundle.Bundle, repository string) (*Built, error) {
 	built := &Built{Files: map[string][]byte{}}
 	var faults []error
 	for _, name := range slices.Sorted(maps.Keys(packages)) {
-		entries, err := built.packageEntries(packages[name], repository)
+		entries, err := built.packageEntries(packages[name], imageOf)
 		if err != nil {
 			faults = append(faults, fmt.Errorf("package %s: %w", name, err))
 		}
@@ -82,7 +87,7 @@ type release struct {
 	order order
 }
 
-func (built *Built) packageEntries(releases []release, repository string) ([]entry, error) {
+func (built *Built) packageEntries(releases []release, imageOf func(*bundle.Bundle) string) ([]entry, error) {
 	slices.SortFunc(releases, func(a, b release) int { return cmp.Or(a.order.compare(b.order), cmp.Compare(a.Name, b.Name)) })
 	newest := releases[len(releases)-1]
 	channels := map[string][]release{}
@@ -101,7 +106,7 @@ func (built *Built) packageEntries(releases []release, repository string) ([]ent
 			channels[channel] = append(channels[channel], r)
 		}
 		defaultChannel = cmp.Or(r.DefaultChannel, defaultChannel)
-		bundles = append(bundles, bundleEntry(r.Bundle, repository))
+		bundles = append(bundles, bundleEntry(r.Bundle, imageOf(r.Bundle)))
 	}
 	if csv := newest.CSV.Spec; csv.Description != "" || len(csv.Keywords) > 0 { // For "olmx search".
 		last := &bundles[len(bundles)-1]
@@ -159,7 +164,7 @@ func (built *Built) channelMembers(releases []release) []member {
 	return members
 }
 
-func bundleEntry(b *bundle.Bundle, repository string) entry {
+func bundleEntry(b *bundle.Bundle, image string) entry {
 	properties := []property{{propertyPackage, propertyValue{PackageName: b.Package, Version: b.Version, Release: b.Release}}}
 	addAPIs := func(kind string, apis []schema.GroupVersionKind) {
 		for _, api := range apis {
@@ -173,5 +178,5 @@ func bundleEntry(b *bundle.Bundle, repository string) entry {
 			PackageName: required.Name, VersionRange: cmp.Or(required.Range, ">=0.0.0"),
 		}})
 	}
-	return entry{Schema: schemaBundle, Name: b.Name, Package: b.Package, Image: ImageOf(repository, b), Properties: properties}
+	return entry{Schema: schemaBundle, Name: b.Name, Package: b.Package, Image: image, Properties: properties, RelatedImages: b.Images()}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/tidwall/gjson"
 
 	"olmx.dev/olmx/internal/format/yamlfile"
@@ -38,6 +39,8 @@ type entry struct {
 	Entries        []member   `json:"entries,omitempty"`
 	Image          string     `json:"image,omitempty"`
 	Properties     []property `json:"properties,omitempty"`
+	// RelatedImages is only written. The index has no use for it.
+	RelatedImages []v1alpha1.RelatedImage `json:"relatedImages,omitempty"`
 }
 
 // member is one of a channel's entries, or one of a package's deprecations.
@@ -47,8 +50,11 @@ type member struct {
 	Skips     []string `json:"skips,omitempty"`
 	SkipRange string   `json:"skipRange,omitempty"`
 
-	Reference struct{ Schema, Name string } `json:"reference,omitzero"`
-	Message   string                        `json:"message,omitempty"`
+	Reference struct {
+		Schema string `json:"schema"`
+		Name   string `json:"name,omitempty"`
+	} `json:"reference,omitzero"`
+	Message string `json:"message,omitempty"`
 }
 
 type property struct {

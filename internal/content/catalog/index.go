@@ -98,7 +98,8 @@ func (p *Package) ChannelsOf(b *Bundle) []string {
 	return names
 }
 
-func (p *Package) bundle(name string) *Bundle { return p.byName[name] }
+// Bundle returns the named bundle, or nil.
+func (p *Package) Bundle(name string) *Bundle { return p.byName[name] }
 
 // first returns the first bundle that passes, or nil.
 func first(bundles []*Bundle, pass func(*Bundle) bool) *Bundle {

@@ -189,7 +189,7 @@ func (q query) offerOf(source Source) (offer, bool) {
 
 // lookUp returns the package's own record of an installed bundle, or else that bundle.
 func (p *Package) lookUp(installed *Bundle) *Bundle {
-	if b := p.bundle(installed.Name); b != nil {
+	if b := p.Bundle(installed.Name); b != nil {
 		return b
 	}
 	return cmp.Or(first(p.Bundles, func(b *Bundle) bool { return b.order.compare(installed.order) == 0 }), installed)
@@ -214,7 +214,7 @@ func (q query) upgradeOutsideRange(o offer) string {
 
 func (p *Package) deprecations(channels []string, bundleName string) Deprecations {
 	d := Deprecations{Package: p.Deprecation, Bundle: p.removedBundles[bundleName]}
-	if b := p.bundle(bundleName); b != nil {
+	if b := p.Bundle(bundleName); b != nil {
 		d.Bundle = b.Deprecation
 	}
 	var messages []string

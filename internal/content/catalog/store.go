@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/message"
 )
 
@@ -21,6 +23,9 @@ type Source struct {
 	Index    *Index
 	// Err says why there is no Index.
 	Err error
+	// Verify is the catalog's policy, which whoever loads the Index has enforced. Signer has signed Image, its source.
+	Verify        *v1.Verification
+	Image, Signer string
 }
 
 // Package returns the named package, or nil when the catalog lacks it or has no content.
@@ -95,7 +100,8 @@ func changes(before, after []Source) (packages []string, all bool) {
 	}
 	for _, pair := range pairs {
 		old, now := pair[0], pair[1]
-		sameRank := old.Name == now.Name && old.Priority == now.Priority && maps.Equal(old.Labels, now.Labels)
+		sameRank := old.Name == now.Name && old.Priority == now.Priority && maps.Equal(old.Labels, now.Labels) &&
+			reflect.DeepEqual(old.Verify, now.Verify) && (old.Signer == "") == (now.Signer == "")
 		if sameRank && old.Index == now.Index && fmt.Sprint(old.Err) == fmt.Sprint(now.Err) {
 			continue
 		}
@@ -194,7 +200,7 @@ func (s *Store) Deprecations(request Request, bundleName string) (Deprecations, 
 	if len(sources) == 0 {
 		return Deprecations{}, false
 	}
-	lacks := func(source Source) bool { return source.Package(request.Package).bundle(bundleName) == nil }
+	lacks := func(source Source) bool { return source.Package(request.Package).Bundle(bundleName) == nil }
 	best := slices.MinFunc(sources, func(a, b Source) int {
 		return cmp.Or(compareBool(lacks(a), lacks(b)), cmp.Compare(b.Priority, a.Priority))
 	})

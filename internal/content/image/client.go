@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"path"
 	"slices"
@@ -16,6 +17,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/signature"
 	"olmx.dev/olmx/internal/format/message"
 )
 
@@ -48,6 +51,12 @@ type Options struct {
 	Progress func(ref string, done, total int64)
 	// Downloaded, if set, is told of each attempt to fetch a "bundle" or a "catalog" that the cache lacked.
 	Downloaded func(kind string, took time.Duration, err error)
+	// Policy, if set, says who must have signed an image before it is pulled, or taken from the cache. It may answer nil.
+	Policy func(ref string) *v1.Verification
+	// Authority, if set, is asked each time that an identity must be checked.
+	Authority func(ctx context.Context) (signature.Authority, error)
+	// Transport, if set, stands in for the network.
+	Transport http.RoundTripper
 }
 
 // Client talks to registries. It is safe for concurrent use.
@@ -76,6 +85,8 @@ type Content struct {
 	Ref string
 	// Digest is of the manifest or index that the reference named.
 	Digest string
+	// Signer is set if Options.Policy asked for one.
+	Signer string
 
 	archive *zip.ReadCloser
 	scratch string
@@ -107,14 +118,18 @@ func (c *Client) Resolve(ctx context.Context, ref string) (string, error) {
 func (c *Client) pull(ctx context.Context, ref string, k kind) (_ *Content, err error) {
 	ctx, cancel := context.WithTimeout(ctx, k.timeout)
 	defer cancel()
-	content := &Content{}
+	verdict, err := c.admit(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	content := &Content{Signer: verdict.Signer}
 	defer func() {
 		if err != nil {
 			_ = os.RemoveAll(content.scratch)
 			err = fmt.Errorf("pull %s: %w", ref, err)
 		}
 	}()
-	src, err := c.source(ctx, ref)
+	src, err := c.source(ctx, verdict.Pinned)
 	if err != nil {
 		return nil, err
 	}

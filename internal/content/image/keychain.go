@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+
+	"olmx.dev/olmx/internal/content/reference"
 )
 
 // Credentials are the ways to sign in to registries.
@@ -46,7 +48,7 @@ func ParseDockerConfig(data []byte) (Keychain, error) {
 	var keys Keychain
 	for _, key := range slices.Sorted(maps.Keys(file.Auths)) {
 		location := strings.TrimPrefix(strings.TrimPrefix(key, "https://"), "http://")
-		host, below, _ := strings.Cut(canonical(strings.TrimSuffix(location, "/")), "/")
+		host, below, _ := strings.Cut(reference.Canonical(strings.TrimSuffix(location, "/")), "/")
 		if below == "v1" || below == "v2" {
 			below = ""
 		}
@@ -66,7 +68,7 @@ func (k Keychain) For(repository authn.Resource) ([]authn.Authenticator, error) 
 }
 
 func (k Keychain) matching(repository authn.Resource) (found []authn.Authenticator) {
-	host, below, _ := strings.Cut(canonical(repository.String()), "/")
+	host, below, _ := strings.Cut(reference.Canonical(repository.String()), "/")
 	longestFirst := func(a, b credential) int { return cmp.Compare(len(b.host+b.path), len(a.host+a.path)) }
 	for _, key := range slices.SortedStableFunc(slices.Values(k), longestFirst) {
 		// With dots as separators, a wildcard stands for one label.

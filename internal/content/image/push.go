@@ -20,6 +20,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"go.yaml.in/yaml/v3"
+
+	"olmx.dev/olmx/internal/content/reference"
 )
 
 const catalogDir = "configs"
@@ -96,7 +98,7 @@ func (c *Client) Push(ctx context.Context, artifact Artifact, ref string) (_ str
 		return "", explain(err, repository)
 	}
 	digest, err := artifact.Digest()
-	return repositoryOf(ref) + "@" + digest.String(), err
+	return reference.RepositoryOf(ref) + "@" + digest.String(), err
 }
 
 // Layer builds the one layer of a reproducible image: its entries have no times and no owners.

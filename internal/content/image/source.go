@@ -20,6 +20,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"olmx.dev/olmx/internal/content/reference"
 	"olmx.dev/olmx/internal/format/message"
 )
 
@@ -39,7 +40,7 @@ type source struct {
 	puller *remote.Puller
 }
 
-func (s *source) pinned() string { return repositoryOf(s.ref) + "@" + s.digest.String() }
+func (s *source) pinned() string { return reference.RepositoryOf(s.ref) + "@" + s.digest.String() }
 
 func (c *Client) source(ctx context.Context, ref string) (*source, error) {
 	parsed, err := parse(ref)
@@ -89,7 +90,7 @@ func signedIn[T any](s *source, ask func() (T, error)) (answer T, _ error) {
 }
 
 func (c *Client) remoteOptions(auth authn.Authenticator) []remote.Option {
-	return []remote.Option{remote.WithTransport(c.transport), remote.WithAuth(auth), remote.WithUserAgent("olmx")}
+	return []remote.Option{remote.WithTransport(cmp.Or[http.RoundTripper](c.opts.Transport, c.transport)), remote.WithAuth(auth), remote.WithUserAgent("olmx")}
 }
 
 // resolve prefers HEAD, which registries do not count against a pull quota. Not all of them answer it properly.
@@ -267,8 +268,8 @@ func (r *blobReader) Read(p []byte) (n int, _ error) {
 	return n, r.err
 }
 
-// Mirror redirects the pulls of every repository at or below From to the same place below To.
-type Mirror struct{ From, To string }
+// Mirror redirects pulls.
+type Mirror = reference.Mirror
 
 // ParseMirrors reads mirrors of the form FROM=TO.
 func ParseMirrors(texts []string) ([]Mirror, error) {
@@ -277,7 +278,7 @@ func ParseMirrors(texts []string) ([]Mirror, error) {
 		from, to, _ := strings.Cut(text, "=")
 		mirror := Mirror{From: strings.TrimSuffix(from, "/"), To: strings.TrimSuffix(to, "/")}
 		for _, prefix := range []string{mirror.From, mirror.To} {
-			if _, err := name.NewRepository(prefix + "/repository"); err != nil || prefix == "" || strings.Contains(prefix, "//") {
+			if !reference.IsPrefix(prefix) {
 				return nil, fmt.Errorf("mirror %q: write FROM=TO, each a registry with an optional path, such as quay.io=mirror.example.com/quay", text)
 			}
 		}
@@ -298,37 +299,6 @@ func parse(ref string) (name.Reference, error) {
 		return nil, invalidf("not an image reference: write REGISTRY/REPOSITORY:TAG or REGISTRY/REPOSITORY@sha256:DIGEST, with the repository in lower case")
 	}
 	return parsed, nil
-}
-
-// repositoryOf returns ref as it was written, less its tag and digest.
-func repositoryOf(ref string) string {
-	ref, _, _ = strings.Cut(ref, "@")
-	if colon := strings.LastIndexByte(ref, ':'); colon > strings.LastIndexByte(ref, '/') {
-		return ref[:colon]
-	}
-	return ref
-}
-
-// canonical gives Docker Hub's several names one spelling.
-func canonical(repository string) string {
-	for _, alias := range []string{name.DefaultRegistry, "registry-1.docker.io"} {
-		if within(repository, alias) {
-			return "docker.io" + repository[len(alias):]
-		}
-	}
-	return repository
-}
-
-// mirrored returns the repository to pull from: that of the mirror with the longest prefix, if any has one.
-func mirrored(repository name.Repository, mirrors []Mirror) string {
-	full := canonical(repository.Name())
-	best, longest := repository.Name(), 0
-	for _, mirror := range mirrors {
-		if from := canonical(mirror.From); within(full, from) && len(from) > longest {
-			best, longest = mirror.To+full[len(from):], len(from)
-		}
-	}
-	return best
 }
 
 // repository parses a repository's name, and marks it for plain HTTP where that is allowed.

@@ -13,12 +13,15 @@ import (
 
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/content/signature"
 )
 
 // content is one loaded catalog image. It never changes.
 type content struct {
 	// ref is the image by digest.
-	ref    string
+	ref string
+	// signer is whose signature of it was verified, if anyone's.
+	signer string
 	index  *catalog.Index
 	loaded time.Time
 	// all holds the entries as JSON Lines. It has no name on the disk, so a crash leaves nothing behind, and the
@@ -42,12 +45,13 @@ type rejection struct {
 func (r *rejection) Unwrap() error { return r.error }
 
 func isInvalid(err error) bool {
-	return errors.Is(err, image.ErrInvalid) || errors.Is(err, catalog.ErrInvalid)
+	return errors.Is(err, image.ErrInvalid) || errors.Is(err, catalog.ErrInvalid) || errors.Is(err, signature.ErrUntrusted)
 }
 
-// load returns the content that ref names now, which may be the one that is held already.
-func (r *Reconciler) load(ctx context.Context, ref string, held *content, rejected *rejection) (*content, error) {
-	pinned, err := r.Images.Resolve(ctx, ref)
+// load returns the content that the job's image names now, which may be the one that is held already.
+// A missing signature is no rejection, since it may come later.
+func (r *Reconciler) load(ctx context.Context, j *job, held *content, rejected *rejection) (*content, error) {
+	pinned, err := r.Images.Resolve(ctx, j.ref)
 	switch {
 	case err != nil:
 		return nil, err
@@ -56,16 +60,25 @@ func (r *Reconciler) load(ctx context.Context, ref string, held *content, reject
 	case rejected != nil && rejected.ref == pinned:
 		return nil, rejected
 	}
+	verdict := signature.Verdict{Signer: j.signer}
+	if !signature.Accepts(j.policy, j.signer) {
+		if verdict, err = r.Images.Verify(ctx, pinned, j.policy); err != nil {
+			return nil, err
+		}
+	}
 	// Parsing makes far more garbage than the index that remains.
 	defer debug.FreeOSMemory()
 	loaded, err := r.unpack(ctx, pinned)
 	if isInvalid(err) {
 		return nil, &rejection{pinned, err}
 	}
-	if err == nil && held != nil && !loaded.loaded.After(held.loaded) {
+	if err != nil {
+		return nil, err
+	}
+	if loaded.signer = verdict.Signer; held != nil && !loaded.loaded.After(held.loaded) {
 		loaded.loaded = held.loaded.Add(time.Second) // Last-Modified counts whole seconds, and must tell the two apart.
 	}
-	return loaded, err
+	return loaded, nil
 }
 
 func (r *Reconciler) unpack(ctx context.Context, pinned string) (*content, error) {

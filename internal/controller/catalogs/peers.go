@@ -10,6 +10,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/signature"
 )
 
 const (
@@ -45,7 +46,7 @@ func (p *Peers) request(ctx context.Context, method, name, pinned string) (io.Re
 	return response.Body, nil
 }
 
-func (r *Reconciler) copyFromPeer(ctx context.Context, name, pinned string) (*content, error) {
+func (r *Reconciler) copyFromPeer(ctx context.Context, name, pinned, signer string) (*content, error) {
 	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 	defer cancel()
 	body, err := r.Peers.request(ctx, http.MethodGet, name, pinned)
@@ -61,7 +62,7 @@ func (r *Reconciler) copyFromPeer(ctx context.Context, name, pinned string) (*co
 	if err != nil {
 		return nil, err
 	}
-	copied.copied = true
+	copied.copied, copied.signer = true, signer
 	if copied.index, err = catalog.LoadStream(ctx, name, io.NewSectionReader(copied.all, 0, copied.size)); err != nil {
 		return nil, errors.Join(err, copied.all.Close())
 	}
@@ -85,7 +86,7 @@ func (r *Reconciler) checkReady(probe *http.Request) error {
 		t := r.trackers[c.Name]
 		settled := t != nil && (t.content != nil || isInvalid(t.lastRestore.err))
 		r.mu.RUnlock()
-		if settled || publishedRef(&c) == "" {
+		if settled || publishedRef(&c) == "" || !signature.Accepts(c.Spec.Verify, publishedSigner(&c)) {
 			continue
 		}
 		if body, err := r.Peers.request(ctx, http.MethodHead, c.Name, publishedRef(&c)); err == nil {

@@ -28,6 +28,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/content/signature"
 )
 
 // Options are what the reconciler works with.
@@ -162,10 +163,10 @@ func (r *Reconciler) advance(ctx context.Context, catalogs []v1.ClusterCatalog, 
 			continue
 		}
 		t := previous[c.Name]
-		if t != nil && t.uid == c.UID {
+		if t != nil && t.uid == c.UID && t.adopt(c.Spec.Verify) {
 			delete(previous, c.Name)
 		} else {
-			t = &tracker{uid: c.UID}
+			t = &tracker{uid: c.UID, policy: c.Spec.Verify}
 		}
 		r.trackers[c.Name] = t
 
@@ -193,14 +194,15 @@ func (r *Reconciler) advance(ctx context.Context, catalogs []v1.ClusterCatalog, 
 func (r *Reconciler) start(ctx context.Context, name string, t *tracker, j *job) {
 	log := ctrl.LoggerFrom(ctx).WithValues("catalog", name, "image", j.ref)
 	ctx, j.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	t.running = j
+	t.running, j.policy = j, t.policy
 	held, rejected := t.content, t.rejected
 	go func() {
 		defer j.cancel()
-		loaded, err := r.load(ctx, j.ref, held, rejected)
-		if restoring := j.generation == 0; restoring && err != nil && !isInvalid(err) && (held == nil || held.ref != j.ref) {
+		loaded, err := r.load(ctx, j, held, rejected)
+		// A peer has no signature to show, so the status must have the verdict.
+		if restoring := j.generation == 0 && signature.Accepts(j.policy, j.signer); restoring && err != nil && !isInvalid(err) && (held == nil || held.ref != j.ref) {
 			var copyErr error
-			loaded, copyErr = r.copyFromPeer(ctx, name, j.ref)
+			loaded, copyErr = r.copyFromPeer(ctx, name, j.ref, j.signer)
 			log.Info("asked the other replicas for the catalog", "copied", loaded != nil, "error", copyErr)
 		}
 		r.mu.Lock()

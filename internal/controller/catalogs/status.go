@@ -71,9 +71,9 @@ func (t *tracker) status(c *v1.ClusterCatalog, url string) v1.ClusterCatalogStat
 		r.set(v1.TypeServing, false, v1.ReasonUnavailable, "No content is loaded.")
 	} else {
 		if publishedRef(c) != t.content.ref {
-			r.ResolvedSource = &v1.ResolvedCatalogSource{Type: v1.SourceTypeImage, Image: &v1.ResolvedImageSource{Ref: t.content.ref}}
 			r.LastUnpacked = &metav1.Time{Time: t.content.loaded}
 		}
+		r.ResolvedSource = &v1.ResolvedCatalogSource{Type: v1.SourceTypeImage, Image: &v1.ResolvedImageSource{Ref: t.content.ref, Signer: t.content.signer}}
 		r.URLs = &v1.ClusterCatalogURLs{Base: url}
 		r.set(v1.TypeServing, true, v1.ReasonAvailable, "Serving "+t.content.ref+".")
 	}

@@ -3,6 +3,7 @@ package catalogs
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -11,6 +12,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/signature"
 )
 
 const (
@@ -23,6 +25,8 @@ const (
 // tracker is what this replica knows of one catalog.
 type tracker struct {
 	uid types.UID
+	// policy is what content meets.
+	policy *v1.Verification
 	// content is the last good one, or nil. confirmed is when it was last known to be current.
 	content   *content
 	confirmed time.Time
@@ -36,6 +40,9 @@ type tracker struct {
 type job struct {
 	ref        string
 	generation int64
+	policy     *v1.Verification
+	// signer is the verdict that the status has for the digest of a restore.
+	signer string
 	// specRef is the spec's image when the job began, and leader whether this replica led.
 	specRef string
 	leader  bool
@@ -63,7 +70,7 @@ func (t *tracker) next(c *v1.ClusterCatalog, leader bool, now time.Time) *job {
 	needsRestore := followsStatus && published != "" && (!t.holds(published) || t.content.copied)
 	switch {
 	case needsRestore && (t.lastRestore.ref != published || t.lastRestore.isDue(now)):
-		return &job{ref: published, specRef: spec.Ref, leader: leader}
+		return &job{ref: published, signer: publishedSigner(c), specRef: spec.Ref, leader: leader}
 	case !leader && (t.content != nil || published == ""):
 		return nil
 	case t.hasChecked(c) && !t.lastCheck.isDue(now):
@@ -71,6 +78,16 @@ func (t *tracker) next(c *v1.ClusterCatalog, leader bool, now time.Time) *job {
 	}
 	minutes := min(ptr.Deref(spec.PollIntervalMinutes, 0), longestPoll)
 	return &job{ref: spec.Ref, generation: c.Generation, specRef: spec.Ref, leader: leader, poll: time.Duration(minutes) * time.Minute}
+}
+
+// adopt takes a policy on, and reports false if the content does not meet it: that is then no longer the last good one.
+func (t *tracker) adopt(policy *v1.Verification) bool {
+	if reflect.DeepEqual(t.policy, policy) {
+		return true
+	}
+	t.cancel()
+	t.policy = policy
+	return t.content != nil && signature.Accepts(policy, t.content.signer)
 }
 
 func (t *tracker) holds(ref string) bool { return t.content != nil && t.content.ref == ref }
@@ -121,10 +138,17 @@ func publishedRef(c *v1.ClusterCatalog) string {
 	return ""
 }
 
+func publishedSigner(c *v1.ClusterCatalog) string {
+	if publishedRef(c) == "" {
+		return ""
+	}
+	return c.Status.ResolvedSource.Image.Signer
+}
+
 func (t *tracker) source(c *v1.ClusterCatalog) catalog.Source {
-	source := catalog.Source{Name: c.Name, Labels: labelsOf(c), Priority: c.Spec.Priority}
+	source := catalog.Source{Name: c.Name, Labels: labelsOf(c), Priority: c.Spec.Priority, Verify: t.policy}
 	if t.content != nil {
-		source.Index = t.content.index
+		source.Index, source.Image, source.Signer = t.content.index, t.content.ref, t.content.signer
 	} else {
 		source.Err = t.lastCheck.err
 	}

@@ -36,6 +36,7 @@ type reconciler struct {
 	// These need the controller's queue, and are set when it starts.
 	pipeline *pipeline.Pipeline
 	pulls    *pulls
+	verdicts *verdicts
 
 	written  lastWrites
 	fights   fights
@@ -130,6 +131,7 @@ func (r *reconciler) forget(name string) {
 	r.backoff.Forget(name)
 	r.written.forget(name)
 	r.pulls.forget(name)
+	r.verdicts.forget(name)
 	r.fights.forget(name)
 	r.lanes.forget(name)
 	r.pipeline.Forget(name)

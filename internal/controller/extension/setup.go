@@ -101,9 +101,10 @@ func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue work
 	r.pulls = newPulls(ctx, func(ctx context.Context, extension, ref string) (pipeline.Pulled, error) {
 		return r.pipeline.PullImage(ctx, opts.Images, extension, ref)
 	}, r.triggers.wake)
+	r.verdicts = &verdicts{ctx: ctx, verify: opts.Images.Verify, wake: r.triggers.wake, slots: make(chan struct{}, pullsAtOnce), checks: map[string]map[string]*check{}}
 	r.pipeline = pipeline.New(pipeline.Options{
 		Client: cluster, Namespace: opts.Namespace, CertProvider: opts.CertProvider,
-		Catalogs: opts.Catalogs, Pull: r.pulls.get, Reader: installed, Clock: opts.Clock, InCluster: opts.InCluster,
+		Catalogs: opts.Catalogs, Pull: r.pulls.get, Verify: r.verdicts.get, Reader: installed, Clock: opts.Clock, InCluster: opts.InCluster,
 	})
 	r.pipeline.Ledger.Preload()
 	r.pipeline.Observer.CachedExtensions = func(ctx context.Context) ([]*v1.ClusterExtension, error) { return dependency.List(ctx, r.client) }

@@ -27,7 +27,7 @@ const maxMarkerBytes = 128 << 10
 
 // Encode returns the annotation's value. An inventory of about a thousand objects or more is left out.
 func (m Marker) Encode() string {
-	m.Format = MarkerFormat
+	m.Format, m.Bundle.Signer = MarkerFormat, ""
 	data, _ := json.Marshal(m) // Strings always encode.
 	if len(data) > maxMarkerBytes && m.Inventory != nil {
 		m.Inventory = nil
@@ -39,6 +39,7 @@ func (m Marker) Encode() string {
 // DecodeMarker reports false for a value that is damaged, or of a newer format.
 func DecodeMarker(value string) (m Marker, ok bool) {
 	err := json.Unmarshal([]byte(value), &m)
+	m.Bundle.Signer = "" // A bundle may bring the annotated object, so it is no place for a verdict.
 	return m, err == nil && m.Format == MarkerFormat && m.Bundle.Name != ""
 }
 

@@ -96,6 +96,8 @@ type Bundle struct {
 	Image  string `json:"image"`
 	Pinned string `json:"pinned"`
 	Digest string `json:"digest"`
+	// Signer is the key or identity that has signed that digest, or a catalog which names it.
+	Signer string `json:"signer,omitempty"`
 }
 
 // Failure is an upgrade that did not get healthy in time.

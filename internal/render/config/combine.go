@@ -64,6 +64,8 @@ func (c *combiner) settings(base, over tree) tree {
 			return mergeMappings(base, over)
 		case "extraObjects":
 			return replaceItems(base, over, "apiVersion", "kind", "metadata.namespace", "metadata.name")
+		case "imageMirrors":
+			return replaceItems(base, over, "from")
 		case "imagePullSecrets":
 			return replaceItems(base, over, "name")
 		case "topologySpreadConstraints":

@@ -15,6 +15,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/reference"
 	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/schema"
@@ -43,6 +44,7 @@ type Config struct {
 	CommonLabels      map[string]string   `json:"commonLabels"`
 	NamespaceLabels   map[string]string   `json:"namespaceLabels"`
 	ExtraObjects      []json.RawMessage   `json:"extraObjects"`
+	ImageMirrors      []reference.Mirror  `json:"imageMirrors"`
 
 	// Extras are the valid ExtraObjects.
 	Extras []Extra `json:"-"`

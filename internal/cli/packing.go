@@ -1,0 +1,235 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"github.com/tidwall/sjson"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/content/mirror"
+	"olmx.dev/olmx/internal/content/reference"
+	"olmx.dev/olmx/internal/plan/selection"
+	"olmx.dev/olmx/internal/render"
+	"olmx.dev/olmx/internal/render/config"
+)
+
+// imageReason says why an image is needed.
+type imageReason struct {
+	// Kind is "bundle", or "related" for an operator or an operand.
+	Kind      string `json:"kind"`
+	Extension string `json:"extension"`
+	Package   string `json:"package"`
+	Bundle    string `json:"bundle"`
+	Version   string `json:"version"`
+	Why       string `json:"why"`
+}
+
+// packingList is all that the files need.
+type packingList struct {
+	cmd    *cobra.Command
+	images *image.Client
+
+	mu      sync.Mutex
+	cargo   *mirror.Cargo
+	reasons map[string][]imageReason
+	// missing says which bundles could not be read. What only they could have named is not listed.
+	missing error
+}
+
+// pack makes the list. With earlier, it is for a mirror that has that cargo, and every bundle is read, and so verified.
+// Without, a bundle is read only where its catalog cannot tell what it needs.
+func (f *packingFlags) pack(cmd *cobra.Command, earlier *mirror.Cargo) (_ *packingList, err error) {
+	in, clusters, err := f.clusters(cmd)
+	if err != nil {
+		return nil, err
+	}
+	list := &packingList{cmd: cmd, cargo: mirror.NewCargo(), reasons: map[string][]imageReason{}}
+	if list.images, err = imageClient(cmd); err != nil {
+		return nil, err
+	}
+	// Which packages count is known only at the end, and a whole catalog is too much for memory.
+	spool, err := os.CreateTemp("", "olmx-catalog-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(spool.Name())
+	defer spool.Close()
+	files := slices.Concat(clusters...)
+	chooser := &selection.Selection{Serves: func(api schema.GroupVersionKind) bool { return isBuiltIn(api) || slices.Contains(in.apis, api) }}
+	if chooser.Catalogs, err = f.readCatalogs(list, files, spool); err != nil {
+		return nil, err
+	}
+	if chooser.Running, err = f.running(cmd, files, chooser.Catalogs); err != nil {
+		return nil, err
+	}
+	if earlier != nil {
+		chooser.Earlier = earlier.Releases()
+	}
+	if err := list.choose(chooser, clusters); err != nil {
+		return nil, err
+	}
+	entries, err := catalog.ReadExcerpt(io.NewSectionReader(spool, 0, 1<<62), func(pkg string) bool {
+		return slices.ContainsFunc(chooser.Chosen, func(c selection.Choice) bool { return c.Package == pkg && c.Extension.Spec.Source.Catalog != nil })
+	})
+	if err != nil {
+		return nil, err
+	}
+	if list.cargo.Outline, err = entries.Outline(); err != nil {
+		return nil, err
+	}
+	return list, list.addAll(chooser.Chosen, entries, files, earlier != nil)
+}
+
+func (f *packingFlags) readCatalogs(list *packingList, files []extensionFile, spool io.Writer) (*catalog.Store, error) {
+	if len(f.catalogs.names) == 0 && !slices.ContainsFunc(files, func(file extensionFile) bool { return file.Spec.Source.Catalog != nil }) {
+		return catalog.NewStore(), nil
+	}
+	buffered := bufio.NewWriter(spool)
+	f.catalogs.entries = buffered
+	sources, err := f.catalogs.load(list.cmd)
+	for _, source := range sources {
+		if source.Signer != "" && keysOf(list.cmd).policy != nil {
+			list.cargo.Catalogs = append(list.cargo.Catalogs, source.Image)
+		}
+	}
+	return catalog.NewStore(sources...), cmp.Or(err, buffered.Flush())
+}
+
+func (l *packingList) choose(chooser *selection.Selection, clusters [][]extensionFile) (failures error) {
+	direct := map[string]*bundle.Bundle{}
+	for _, file := range slices.Concat(clusters...) {
+		if source := file.Spec.Source.Image; source != nil {
+			b, err := l.read(source.Ref, source.Verify)
+			direct[source.Ref], failures = b, errors.Join(failures, err)
+		}
+	}
+	if failures != nil {
+		return failures
+	}
+	for _, files := range clusters {
+		var extensions []*v1.ClusterExtension
+		for _, file := range files {
+			extensions = append(extensions, file.ClusterExtension)
+		}
+		failures = errors.Join(failures, chooser.Add(extensions, direct))
+	}
+	if printWarnings(l.cmd, chooser.Warnings...); failures != nil {
+		return refuse(failures)
+	}
+	return nil
+}
+
+// read pulls a bundle, and notes its digest: what is copied is what was verified and read.
+func (l *packingList) read(ref string, policy *v1.Verification) (*bundle.Bundle, error) {
+	pinned := ref
+	l.mu.Lock()
+	if digest := l.cargo.Images[ref]; digest != "" {
+		pinned = reference.RepositoryOf(ref) + "@" + digest
+	}
+	l.mu.Unlock()
+	if policy != nil && pinned == ref {
+		verdict, err := verifyForPreview(l.cmd, l.images)(l.cmd.Context(), nil, ref, policy)
+		if err != nil {
+			return nil, err
+		}
+		pinned = verdict.Pinned
+	}
+	content, err := l.images.PullBundle(l.cmd.Context(), pinned)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	b, err := bundle.LoadSerially(content.FS)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", ref, err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cargo.Images[ref] = content.Digest
+	return b, nil
+}
+
+func (l *packingList) addAll(chosen []selection.Choice, entries catalog.Excerpt, files []extensionFile, readAll bool) error {
+	related, missing, problems := make([][]string, len(chosen)), make([]error, len(chosen)), make([]error, len(chosen))
+	var group errgroup.Group
+	group.SetLimit(4)
+	for i, choice := range chosen {
+		own := mirror.Bundle{Image: choice.Image}
+		if choice.Extension.Spec.Source.Catalog != nil {
+			own = mirror.Bundle{Package: choice.Package, Name: choice.Name, Version: choice.Version, Image: choice.Image, Entry: entries[choice.Package].Bundles[choice.Name]}
+		}
+		l.cargo.Add(own)
+		group.Go(func() error {
+			related[i] = catalog.RelatedImages(own.Entry)
+			if !readAll && len(related[i]) > 0 && !config.MayNameImages(choice.Extension.Spec.InlineConfig()) {
+				return nil
+			}
+			var b *bundle.Bundle
+			if b, missing[i] = l.read(choice.Image, nil); b != nil {
+				var more []string
+				more, problems[i] = imagesOf(b, choice.Extension)
+				related[i] = append(related[i], more...)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // The errors are in missing and problems.
+	failures := map[string]error{}
+	for i, choice := range chosen {
+		// A release on the way may refuse a config that was written for the last.
+		if at := slices.IndexFunc(files, func(f extensionFile) bool { return f.ClusterExtension == choice.Extension }); problems[i] != nil && at >= 0 && choice.Why == selection.Requested {
+			return files[at].explain(problems[i])
+		}
+		if l.add(choice, related[i]); missing[i] != nil {
+			failures[choice.Image] = missing[i]
+			delete(l.cargo.Images, choice.Image)
+		}
+	}
+	for _, ref := range slices.Sorted(maps.Keys(failures)) {
+		l.missing = errors.Join(l.missing, failures[ref])
+	}
+	return nil
+}
+
+// imagesOf returns a bundle's images and those that a config brings, under their original names.
+func imagesOf(b *bundle.Bundle, ext *v1.ClusterExtension) (images []string, _ error) {
+	for _, related := range b.Images() {
+		images = append(images, related.Image)
+	}
+	inline, _ := sjson.DeleteBytes(ext.Spec.InlineConfig(), "imageMirrors") // It fails only for a malformed path.
+	rendered, err := render.Render(b, render.Input{Name: ext.Name, Namespace: ext.Spec.Namespace, Config: inline})
+	if err != nil {
+		return images, err
+	}
+	return append(images, render.Images(rendered.Objects)...), nil
+}
+
+func (l *packingList) add(choice selection.Choice, related []string) {
+	for _, ref := range append([]string{choice.Image}, related...) {
+		reason := imageReason{"related", choice.Extension.Name, choice.Package, choice.Name, choice.Version, choice.Why}
+		if ref == choice.Image {
+			reason.Kind = "bundle"
+		} else if _, ok := reference.Parse(ref); !ok {
+			printWarnings(l.cmd, fmt.Sprintf("%s lists %q, which is no image", choice.Name, ref))
+			continue
+		}
+		if !slices.Contains(l.reasons[ref], reason) {
+			l.reasons[ref] = append(l.reasons[ref], reason)
+		}
+		l.cargo.Images[ref] = cmp.Or(l.cargo.Images[ref], reference.DigestOf(ref))
+	}
+}

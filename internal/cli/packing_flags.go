@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/blang/semver/v4"
+	"github.com/spf13/cobra"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/catalog"
+)
+
+// packingFlags say what "images" lists and "mirror" copies.
+type packingFlags struct {
+	files          *[]string
+	catalogs       catalogFlags
+	profiles, from []string
+}
+
+func (f *packingFlags) add(cmd *cobra.Command) {
+	f.files = filesFlag(cmd, "ClusterExtensions or ClusterExtensionSets")
+	f.catalogs.add(cmd)
+	cmd.Flags().StringArrayVar(&f.profiles, "profile", nil, "a profile of the sets; repeatable (default: each set's own)")
+	cmd.Flags().StringArrayVar(&f.from, "from", nil, "add the way from `[NAME=]VERSION`, where NAME is an extension or a package; repeatable")
+}
+
+// clusters returns the extensions of each profile.
+func (f *packingFlags) clusters(cmd *cobra.Command) (in *inputs, clusters [][]extensionFile, err error) {
+	profiles := f.profiles
+	if len(profiles) == 0 {
+		profiles = []string{""}
+	}
+	if in, _, err = readExtensions(cmd, *f.files, ""); err != nil {
+		return nil, nil, err
+	}
+	for _, name := range profiles {
+		if err := in.checkProfile(name); err != nil {
+			return nil, nil, err
+		}
+		clusters = append(clusters, in.active(name))
+	}
+	for _, file := range slices.Concat(clusters...) {
+		if filter := file.Spec.Source.Catalog; filter != nil && len(f.catalogs.names) > 0 {
+			filter.Selector = nil // The catalogs of --catalog have no labels.
+		}
+	}
+	return in, clusters, nil
+}
+
+// running returns, by package, the releases that --from names and those that the cluster has.
+func (f *packingFlags) running(cmd *cobra.Command, files []extensionFile, catalogs *catalog.Store) (map[string][]catalog.Installed, error) {
+	running := map[string][]catalog.Installed{}
+	packageOf := map[string]string{}
+	var packages []string
+	for _, file := range files {
+		if filter := file.Spec.Source.Catalog; filter != nil {
+			packageOf[file.Name], packages = filter.PackageName, append(packages, filter.PackageName)
+		}
+	}
+	packages = slices.Compact(slices.Sorted(slices.Values(packages)))
+	for _, text := range f.from {
+		candidates, version := packages, text
+		if name, rest, named := strings.Cut(text, "="); named {
+			if candidates, version = []string{cmp.Or(packageOf[name], name)}, rest; !catalogs.Has(candidates[0]) {
+				return nil, usagef("--from %s: %s is neither an extension of the files nor a package of the catalogs", text, name)
+			}
+		}
+		version = strings.TrimPrefix(version, "v")
+		if _, err := semver.Parse(version); err != nil {
+			return nil, usagef("--from %s: %q is not a version, such as 1.2.0", text, version)
+		}
+		found := false
+		for _, pkg := range candidates {
+			// A catalog may have dropped the release, and still have an edge from it.
+			if name := bundleNamed(catalogs, pkg, version); name != "" || len(candidates) == 1 {
+				running[pkg], found = append(running[pkg], catalog.Installed{Name: cmp.Or(name, pkg+".v"+version), Version: version}), true
+			}
+		}
+		if !found {
+			return nil, usagef("--from %s: none of the packages has that version; write NAME=%s", text, version)
+		}
+	}
+	if f.catalogs.cluster == (clusterFlags{}) && (len(f.catalogs.names) > 0 || len(packages) == 0) {
+		return running, nil
+	}
+	client, err := f.catalogs.cluster.client(cmd)
+	if err != nil {
+		return nil, err
+	}
+	var list v1.ClusterExtensionList
+	if err := client.List(cmd.Context(), &list); err != nil {
+		return nil, fmt.Errorf("read what the cluster runs: %w", err)
+	}
+	for _, ext := range list.Items {
+		if installed := ext.Status.Install; installed != nil {
+			running[ext.PackageName()] = append(running[ext.PackageName()], catalog.Installed(installed.Bundle))
+		}
+	}
+	return running, nil
+}
+
+func bundleNamed(catalogs *catalog.Store, pkg, version string) string {
+	for _, source := range catalogs.Having(nil, pkg) {
+		for _, b := range source.Package(pkg).Bundles {
+			if b.Version == version || strings.HasPrefix(b.Version, version+"+") {
+				return b.Name
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/content/reference"
+	"olmx.dev/olmx/internal/content/signature"
+	"olmx.dev/olmx/internal/plan"
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+const (
+	verifyKeyFlag = "verify-key"
+	maxKeyBytes   = 1 << 20
+)
+
+// trustedKeys is the value of --verify-key, and the catalogs that those keys have signed.
+type trustedKeys struct {
+	files    []string
+	policy   *v1.Verification
+	vouchers []*catalog.Index
+}
+
+func (k *trustedKeys) String() string { return strings.Join(k.files, ",") }
+func (k *trustedKeys) Type() string   { return "stringArray" }
+
+func (k *trustedKeys) Set(name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxKeyBytes))
+	if err != nil {
+		return err
+	}
+	if err := signature.CheckKey(string(text)); err != nil {
+		return err
+	}
+	if k.policy == nil {
+		k.policy = &v1.Verification{}
+	}
+	k.files, k.policy.PublicKeys = append(k.files, name), append(k.policy.PublicKeys, string(text))
+	return nil
+}
+
+// keysOf has no policy for a command without the flag.
+func keysOf(cmd *cobra.Command) *trustedKeys {
+	if flag := cmd.Flags().Lookup(verifyKeyFlag); flag != nil {
+		return flag.Value.(*trustedKeys)
+	}
+	return &trustedKeys{}
+}
+
+// note lets a catalog vouch for its bundles if one of the keys has signed it.
+func (k *trustedKeys) note(source catalog.Source) {
+	if k.policy != nil && source.Index != nil && signature.Accepts(k.policy, source.Signer) {
+		k.vouchers = append(k.vouchers, source.Index)
+	}
+}
+
+// policyFor implements image.Options.Policy.
+func (k *trustedKeys) policyFor(ref string) *v1.Verification {
+	if slices.ContainsFunc(k.vouchers, func(index *catalog.Index) bool { return index.Pins(reference.DigestOf(ref)) }) {
+		return nil
+	}
+	return k.policy
+}
+
+// verifyForPreview checks a cluster's policy for a command that writes nothing. The CLI knows only keys, so where an
+// identity may have signed, it says so and goes on.
+func verifyForPreview(cmd *cobra.Command, images *image.Client) func(context.Context, *v1.ClusterExtension, string, *v1.Verification) (signature.Verdict, error) {
+	return func(ctx context.Context, _ *v1.ClusterExtension, ref string, policy *v1.Verification) (signature.Verdict, error) {
+		verdict, err := images.Verify(ctx, ref, policy)
+		if errors.Is(err, image.ErrNoAuthority) {
+			printWarnings(cmd, "only the controller can tell whether a trusted identity has signed "+ref)
+			verdict.Pinned, err = images.Resolve(ctx, ref)
+		}
+		return verdict, err
+	}
+}
+
+// policyToKeep returns the policy that a bundle is under, for a spec that is about to name it by its image.
+func policyToKeep(cmd *cobra.Command, cluster clusterFlags, ext *v1.ClusterExtension, b release.Bundle) (*v1.Verification, error) {
+	if source := ext.Spec.Source.Image; source != nil {
+		return source.Verify, nil
+	}
+	client, err := cluster.client(cmd)
+	if err != nil {
+		return nil, err
+	}
+	var list v1.ClusterCatalogList
+	if err := client.List(cmd.Context(), &list); err != nil || !slices.ContainsFunc(list.Items, func(c v1.ClusterCatalog) bool { return c.Spec.Verify != nil }) {
+		return nil, err
+	}
+	sources, err := (&catalogFlags{cluster: cluster}).loadFromCluster(cmd)
+	if err != nil && !errors.Is(err, errNoCatalog) {
+		return nil, fmt.Errorf("the cluster's catalogs cannot be read: %w", err)
+	}
+	policy, _, err := plan.Trust(ext, b, catalog.NewStore(sources...))
+	return policy, err
+}
+
+func isUntrusted(err error) bool { return errors.Is(err, signature.ErrUntrusted) }

@@ -1,0 +1,205 @@
+// Package signature decides whether cosign's signatures of an image meet a policy. It knows no registry.
+package signature
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sigstore/sigstore/pkg/cryptoutils"
+	sigstore "github.com/sigstore/sigstore/pkg/signature"
+	"github.com/sigstore/sigstore/pkg/signature/dsse"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/format/message"
+)
+
+// ErrUntrusted matches the verdict against an image, and a policy that nothing can meet.
+var ErrUntrusted = errors.New("untrusted image")
+
+// Untrustedf returns an error that reads as given and matches ErrUntrusted.
+func Untrustedf(format string, args ...any) error {
+	return message.Errorf(ErrUntrusted, format, args...)
+}
+
+// Annotation holds the signature of a layer of the .sig tag.
+const Annotation = "dev.cosignproject.cosign/signature"
+
+// Signature is in one of cosign's two formats.
+type Signature struct {
+	// Bundle is a sigstore bundle, from among the image's referrers.
+	Bundle []byte
+	// Payload is a layer of the .sig tag, and Annotations are that layer's.
+	Payload     []byte
+	Annotations map[string]string
+}
+
+// Verdict says who has signed an image. It is kept with what was made of the image, and holds for as long as the policy
+// accepts that signer.
+type Verdict struct {
+	// Pinned is the image by digest.
+	Pinned, Signer string
+}
+
+// Authority returns the identity, among those given, that has made a signature without a key of its own.
+type Authority func(s Signature, digest string, identities []v1.Identity) (v1.Identity, error)
+
+// Accepts reports whether a policy trusts a signer. A nil policy asks for none.
+func Accepts(policy *v1.Verification, signer string) bool {
+	return policy == nil || signer != "" && (slices.ContainsFunc(keyBlocks(policy.PublicKeys...), func(key *pem.Block) bool { return keySigner(key) == signer }) ||
+		slices.ContainsFunc(policy.Identities, func(id v1.Identity) bool { return identitySigner(id) == signer }))
+}
+
+// Signers are stored, in the ledger and in a catalog's status, so their form is fixed.
+func keySigner(key *pem.Block) string { return fmt.Sprintf("key sha256:%x", sha256.Sum256(key.Bytes)) }
+
+func identitySigner(id v1.Identity) string {
+	return fmt.Sprintf("identity %q of %q", id.Subject, id.Issuer)
+}
+
+// keyBlocks allows for several keys in one text, and for the byte order mark of an editor.
+func keyBlocks(texts ...string) (blocks []*pem.Block) {
+	for _, text := range texts {
+		for block, rest := pem.Decode([]byte(strings.TrimLeft(text, "\ufeff \t"))); block != nil; block, rest = pem.Decode(rest) {
+			blocks = append(blocks, block)
+		}
+	}
+	return blocks
+}
+
+type key struct {
+	sigstore.Verifier
+	signer string
+}
+
+// CheckKey says what is wrong with the text of a public key.
+func CheckKey(text string) error {
+	_, err := parseKeys(text)
+	return err
+}
+
+func parseKeys(text string) (keys []key, _ error) {
+	for _, block := range keyBlocks(text) {
+		public, err := cryptoutils.UnmarshalPEMToPublicKey(pem.EncodeToMemory(block))
+		if err != nil {
+			return nil, fmt.Errorf("not a public key: %w", err)
+		}
+		// Without an option it is SHA-256 whatever the key, as for cosign's first format.
+		verifier, err := sigstore.LoadVerifierWithOpts(public)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, key{verifier, keySigner(block)})
+		if verifier, err := sigstore.LoadDefaultVerifier(public); err == nil {
+			keys = append(keys, key{verifier, keySigner(block)})
+		}
+	}
+	if len(keys) == 0 {
+		return nil, errors.New("not a public key in PEM, as cosign.pub has it")
+	}
+	return keys, nil
+}
+
+// Check returns the signer of the first signature of a digest that a policy trusts. It calls authority only if no key has signed.
+func Check(policy *v1.Verification, digest string, signatures []Signature, authority func() (Authority, error)) (signer string, _ error) {
+	var keys []key
+	for i, text := range policy.PublicKeys {
+		parsed, err := parseKeys(text)
+		if err != nil {
+			return "", Untrustedf("verify.publicKeys[%d] is %w", i, err)
+		}
+		keys = append(keys, parsed...)
+	}
+	if len(signatures) == 0 {
+		return "", Untrustedf("it has no signature")
+	}
+	if signatures = slices.DeleteFunc(slices.Clone(signatures), func(s Signature) bool { return !s.isOf(digest) }); len(signatures) == 0 {
+		return "", Untrustedf("what is attached to it is no signature of this image")
+	}
+	for _, s := range signatures {
+		if i := slices.IndexFunc(keys, s.isBy); i >= 0 {
+			return keys[i].signer, nil
+		}
+	}
+	if len(policy.Identities) == 0 {
+		return "", Untrustedf("no signature of it is by a trusted key")
+	}
+	identify, err := authority()
+	if err != nil {
+		return "", err
+	}
+	var reasons []string
+	for _, s := range signatures {
+		id, err := identify(s, digest, policy.Identities)
+		if err == nil {
+			return identitySigner(id), nil
+		}
+		reasons = append(reasons, err.Error())
+	}
+	slices.Sort(reasons)
+	return "", Untrustedf("no signature of it is by a trusted key or identity: %s", message.Cut(strings.Join(slices.Compact(reasons), "; "), 1000))
+}
+
+// envelope is the part of a bundle that is signed. The libraries get it as it is encoded here, so that no second
+// spelling of a field can show them another payload than isOf has seen.
+type envelope struct {
+	PayloadType string `json:"payloadType"`
+	Payload     []byte `json:"payload"`
+	Signatures  []struct {
+		Sig []byte `json:"sig"`
+	} `json:"signatures"`
+}
+
+func (s Signature) envelope() envelope {
+	var bundle struct {
+		Envelope envelope `json:"dsseEnvelope"`
+	}
+	if json.Unmarshal(s.Bundle, &bundle) != nil {
+		return envelope{}
+	}
+	return bundle.Envelope
+}
+
+// PredicateType tells a signature from the attestations that the same signer may have made, such as a failed scan's.
+const PredicateType = "https://sigstore.dev/cosign/sign/v1"
+
+const statementType = "application/vnd.in-toto+json"
+
+// isOf goes by the digest alone: a mirror changes the name.
+func (s Signature) isOf(digest string) bool {
+	if s.Bundle == nil {
+		var payload struct {
+			Critical struct {
+				Type  string
+				Image struct {
+					Digest string `json:"docker-manifest-digest"`
+				}
+			}
+		}
+		return json.Unmarshal(s.Payload, &payload) == nil && payload.Critical.Type == "cosign container image signature" && payload.Critical.Image.Digest == digest
+	}
+	type subject struct{ Digest map[string]string }
+	var statement struct {
+		PredicateType string
+		Subject       []subject
+	}
+	algorithm, hex, _ := strings.Cut(digest, ":")
+	signed := s.envelope()
+	return signed.PayloadType == statementType && json.Unmarshal(signed.Payload, &statement) == nil && statement.PredicateType == PredicateType &&
+		slices.ContainsFunc(statement.Subject, func(s subject) bool { return s.Digest[algorithm] == hex })
+}
+
+func (s Signature) isBy(k key) bool {
+	if s.Bundle == nil {
+		raw, err := base64.StdEncoding.DecodeString(s.Annotations[Annotation])
+		return err == nil && k.VerifySignature(bytes.NewReader(raw), bytes.NewReader(s.Payload)) == nil
+	}
+	signed, err := json.Marshal(s.envelope())
+	return err == nil && dsse.WrapVerifier(k.Verifier).VerifySignature(bytes.NewReader(signed), nil) == nil
+}

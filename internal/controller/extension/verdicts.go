@@ -1,0 +1,76 @@
+package extension
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/signature"
+	"olmx.dev/olmx/internal/plan"
+)
+
+// tagLifetime is how long a tag is taken to name what was verified, while nobody asks. It is above the longest backoff.
+const tagLifetime = time.Minute
+
+// verdicts checks signatures in the background. Unlike pulls it has several for an extension at once: when a policy is
+// added, both what runs and what is wanted are in question.
+type verdicts struct {
+	ctx    context.Context // ends every check
+	verify func(ctx context.Context, ref string, policy *v1.Verification) (signature.Verdict, error)
+	wake   func(extension string)
+	slots  chan struct{}
+
+	mu     sync.Mutex
+	checks map[string]map[string]*check // by extension, and then by image
+}
+
+type check struct {
+	// question is the spec's generation and the policy.
+	question     string
+	running      bool
+	asked, ended time.Time
+	verdict      signature.Verdict
+	err          error
+}
+
+// get returns the last answer, or plan.ErrPulling before the first. It asks again about what may have changed.
+func (v *verdicts) get(_ context.Context, ext *v1.ClusterExtension, ref string, policy *v1.Verification) (signature.Verdict, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.checks[ext.Name] == nil {
+		v.checks[ext.Name] = map[string]*check{}
+	}
+	c, question := v.checks[ext.Name][ref], fmt.Sprintf("%s %d %q", ext.UID, ext.Generation, *policy)
+	if c == nil || c.question != question || c.err == nil && c.verdict.Pinned != ref && time.Since(c.asked) > tagLifetime {
+		c = &check{question: question, err: fmt.Errorf("%w the signatures of %s", plan.ErrPulling, ref)}
+		v.checks[ext.Name][ref] = c
+	}
+	if c.asked = time.Now(); c.verdict.Pinned != ref && !c.running && time.Since(c.ended) > slowPull {
+		c.running = true
+		go v.run(ext.Name, c, ref, policy.DeepCopy())
+	}
+	return c.verdict, c.err
+}
+
+func (v *verdicts) run(extension string, c *check, ref string, policy *v1.Verification) {
+	v.slots <- struct{}{}
+	release := sync.OnceFunc(func() { <-v.slots })
+	defer release()
+	defer time.AfterFunc(slowPull, release).Stop() // A slow registry must not hold the others back.
+	verdict, err := v.verify(v.ctx, ref, policy)
+
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if verdict != c.verdict || fmt.Sprint(err) != fmt.Sprint(c.err) {
+		v.wake(extension)
+	}
+	c.verdict, c.err, c.running, c.ended = verdict, err, false, time.Now()
+}
+
+func (v *verdicts) forget(extension string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	delete(v.checks, extension)
+}

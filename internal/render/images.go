@@ -1,0 +1,130 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/reference"
+	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/render/config"
+)
+
+// podPaths has the place of the pod's spec in each built-in kind that has one.
+var podPaths = map[string]string{
+	"Pod": "spec", "CronJob.batch": "spec.jobTemplate.spec.template.spec", "Job.batch": "spec.template.spec",
+	"Deployment.apps": "spec.template.spec", "DaemonSet.apps": "spec.template.spec",
+	"StatefulSet.apps": "spec.template.spec", "ReplicaSet.apps": "spec.template.spec",
+}
+
+// eachContainer calls visit with the containers and init containers of an object, and their paths in it.
+func eachContainer(obj manifest.Object, visit func(path string, c corev1.Container)) {
+	pod, ok := podPaths[obj.GroupKind().String()]
+	if !ok {
+		return
+	}
+	for _, list := range []string{pod + ".initContainers", pod + ".containers"} {
+		for i, item := range obj.Get(list).Array() {
+			c := corev1.Container{Image: item.Get("image").Str}
+			for _, variable := range item.Get("env").Array() {
+				c.Env = append(c.Env, corev1.EnvVar{Name: variable.Get("name").Str, Value: variable.Get("value").Str})
+			}
+			for _, word := range item.Get("command").Array() {
+				c.Command = append(c.Command, word.Str)
+			}
+			for _, word := range item.Get("args").Array() {
+				c.Args = append(c.Args, word.Str)
+			}
+			visit(fmt.Sprintf("%s.%d", list, i), c)
+		}
+	}
+}
+
+// Images returns the images that objects name for their containers and in RELATED_IMAGE_ variables.
+func Images(objects []manifest.Object) (images []string) {
+	for _, obj := range objects {
+		eachContainer(obj, func(_ string, c corev1.Container) { images = append(images, bundle.ImagesOf(c)...) })
+	}
+	slices.Sort(images)
+	return slices.Compact(images)
+}
+
+// imageMirrors rewrites the images of one render.
+type imageMirrors struct {
+	rules []reference.Mirror
+	// known are the images to look for in variables and arguments. A bundle that an older olmx stored has lost its list,
+	// and then any full name with a tag or a digest counts.
+	known      map[reference.Reference]bool
+	listIsLost bool
+}
+
+// mirrorImages comes after the patches, so that it reaches the images which they bring too.
+func mirrorImages(objects []manifest.Object, b *bundle.Bundle, rules []reference.Mirror, report *config.Report) (err error) {
+	if len(rules) == 0 {
+		return nil
+	}
+	// An image that is at a mirror already stays there. A rule for that very place comes first, and so wins.
+	m := imageMirrors{rules: slices.Clone(rules), known: map[reference.Reference]bool{}, listIsLost: !b.HasRelatedImages}
+	for _, rule := range rules {
+		m.rules = append(m.rules, reference.Mirror{From: rule.To, To: rule.To})
+	}
+	images := Images(objects)
+	for _, related := range b.CSV.Spec.RelatedImages {
+		images = append(images, related.Image)
+	}
+	for _, image := range images {
+		ref, ok := reference.Parse(image)
+		if _, covered := reference.Mirrored(ref.Repository, m.rules); ok && !covered && !m.known[ref.Pulled()] {
+			report.Warnf("imageMirrors", "no rule covers the image %s", image)
+		}
+		m.known[ref.Pulled()] = ok
+	}
+	for i := range objects {
+		set := func(path, old, value string) {
+			if value != old && err == nil {
+				objects[i], err = objects[i].With(path, value)
+			}
+		}
+		eachContainer(objects[i], func(path string, c corev1.Container) {
+			set(path+".image", c.Image, m.whole(c.Image))
+			for n, variable := range c.Env {
+				set(fmt.Sprintf("%s.env.%d.value", path, n), variable.Value, m.inVariable(variable))
+			}
+			for list, words := range map[string][]string{"command": c.Command, "args": c.Args} {
+				for n, word := range words {
+					set(fmt.Sprintf("%s.%s.%d", path, list, n), word, m.within(word))
+				}
+			}
+		})
+	}
+	return err
+}
+
+func (m imageMirrors) whole(image string) string {
+	ref, ok := reference.Parse(image)
+	to, covered := reference.Mirrored(ref.Repository, m.rules)
+	if !ok || !covered {
+		return image
+	}
+	ref.Repository = to
+	return ref.String()
+}
+
+func (m imageMirrors) inVariable(variable corev1.EnvVar) string {
+	if ref, _ := reference.Parse(variable.Value); m.known[ref.Pulled()] && strings.HasPrefix(variable.Name, bundle.ImageVariablePrefix) {
+		return m.whole(variable.Value) // Here even a bare word is an image.
+	}
+	return m.within(variable.Value)
+}
+
+func (m imageMirrors) within(text string) string {
+	return reference.ReplaceWords(text, func(word string, ref reference.Reference) string {
+		if m.known[ref.Pulled()] || m.listIsLost && ref.Tag+ref.Digest != "" && strings.HasPrefix(word, ref.Registry()+"/") {
+			return m.whole(word)
+		}
+		return word
+	})
+}

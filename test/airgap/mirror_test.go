@@ -1,0 +1,176 @@
+package airgap
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/crane"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/validate"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"olmx.dev/olmx/test/fixtures"
+	"olmx.dev/olmx/test/harness"
+)
+
+func TestTheManualsWayThroughADirectory(t *testing.T) {
+	w := newWorld(t)
+	app, db := needs(w.operator("app", "1.0.0"), "db", ">=1.0.0"), w.operator("db", "1.0.0")
+	catalog, vendor, inside := w.publish(true, app, db, w.operator("unused", "1.0.0")), harness.NewKey(t), harness.NewRegistry(t)
+	vendor.Sign(t, harness.Referrer, catalog, app.Container().Image)
+	vendor.Sign(t, harness.SigTag, db.Container().Image)
+	names := strings.NewReplacer("set.yaml", w.extension("app", ""), "quay.io/example/catalog:latest", catalog, "registry.example.com", inside.Host, "vendor.pub", vendor.File)
+	blocks := fixtures.CodeBlocks(t, "docs/air-gaps.md", "sh")
+	script := func(block string) (out string) {
+		for line := range strings.Lines(names.Replace(block)) {
+			out = w.olmx(strings.Fields(line)[1:]...)
+		}
+		return out
+	}
+	script(blocks[0])
+	want := map[string]string{}
+	for _, image := range w.imagesOf(app, db) {
+		want[image] = digest(t, image)
+	}
+	index, err := layout.ImageIndexFromPath(filepath.Join(w.dir, "transfer"))
+	require.NoError(t, err)
+	child, err := index.IndexManifest()
+	require.NoError(t, err)
+	require.NotEmpty(t, child.Manifests)
+	w.Close()
+
+	printed := script(blocks[1])
+	done := w.mirror("--from-dir", "transfer", "--to", inside.Host+"/mirror")
+	assert.Zero(t, done.BlobsCopied)
+	assert.Contains(t, printed, "kind: ClusterCatalog")
+	assert.Contains(t, printed, "ref: "+done.Catalog)
+	assert.Contains(t, printed, "to: "+done.ImageMirrors[0].To)
+	for image, sum := range want {
+		if !strings.Contains(image, "/bundles/") {
+			assert.Equal(t, sum, digest(t, done.copyOf(image)))
+		}
+	}
+	tag, err := name.ParseReference(done.copyOf(app.Container().Image))
+	require.NoError(t, err)
+	platforms, err := remote.Index(tag)
+	require.NoError(t, err)
+	require.NoError(t, validate.Index(platforms))
+	for format, o := range map[string]*harness.Operator{"true": app, "false": db} {
+		vendor.Cosign(t, "verify", "--key=cosign.pub", "--insecure-ignore-tlog", "--new-bundle-format="+format, done.copyOf(o.Container().Image))
+	}
+	listed := strings.Fields(w.olmx("images", "-f", w.extension("app", ""), "--catalog", done.Catalog))
+	require.Len(t, listed, 6)
+	for _, image := range listed {
+		assert.Contains(t, image, inside.Host)
+		digest(t, image)
+	}
+	assert.NotContains(t, w.olmx("search", "--catalog", done.Catalog), "unused")
+	assert.Contains(t, w.fails(1, "mirror", "--from-dir", "transfer", "--to", inside.Host+"/other", "--verify-key", harness.NewKey(t).File), "nothing was copied")
+}
+
+func TestALaterRunStrandsNoCluster(t *testing.T) {
+	w := newWorld(t)
+	inside := harness.NewRegistry(t)
+	first, second, third := w.operator("app", "1.0.0"), w.operator("app", "2.0.0"), w.operator("app", "3.0.0")
+	app, old := w.extension("app", ""), w.publish(false, first, w.operator("other", "1.0.0"))
+	for _, to := range []string{"/direct", "/carried"} {
+		w.mirror("-f", app, "-f", w.extension("other", ""), "--catalog", old, "--to", inside.Host+to)
+	}
+	catalog := w.publish(false, second, third, w.operator("app", "0.9.0"), first)
+	assertPath := func(mirrored string) {
+		t.Helper()
+		assert.Contains(t, w.olmx("resolve", "app", "--catalog", mirrored), "app.v3.0.0")
+		assert.Contains(t, w.olmx("resolve", "app", "--catalog", mirrored, "--from", "1.0.0"), "app.v2.0.0")
+		assert.Contains(t, w.olmx("resolve", "other", "--catalog", mirrored), "other.v1.0.0")
+		assert.NotContains(t, w.olmx("versions", "app", "--catalog", mirrored), "0.9.0")
+	}
+	direct := w.mirror("-f", app, "--catalog", catalog, "--to", inside.Host+"/direct")
+	assertPath(direct.Catalog)
+	again := w.mirror("-f", app, "--catalog", catalog, "--to", inside.Host+"/direct")
+	assert.Equal(t, result{direct.Catalog, direct.ImageMirrors, 0}, again)
+
+	w.mirror("-f", app, "--catalog", catalog, "--to-dir", "fresh")
+	assert.Contains(t, w.fails(1, "mirror", "--from-dir", "fresh", "--to", inside.Host+"/carried"), "app needs 2.0.0 on the way from what the registry has; fill the directory again with --from app=1.0.0")
+	w.mirror("-f", app, "--catalog", catalog, "--to-dir", "fresh", "--from", "app=1.0.0")
+	assertPath(w.mirror("--from-dir", "fresh", "--to", inside.Host+"/carried").Catalog)
+
+	w.mirror("-f", app, "-f", w.extension("other", ""), "--catalog", old, "--to-dir", "kept")
+	w.mirror("-f", app, "--catalog", catalog, "--to-dir", "kept")
+	assertPath(w.mirror("--from-dir", "kept", "--to", inside.Host+"/new").Catalog)
+}
+
+func TestMissingImagesAreListedAndARunGoesOn(t *testing.T) {
+	w := newWorld(t)
+	inside := harness.NewRegistry(t)
+	app, db := needs(w.operator("app", "1.0.0"), "db", ">=1.0.0"), w.operator("db", "1.0.0")
+	args := []string{"-f", w.extension("app", ""), "--catalog", w.publish(false, app, db)}
+	for _, to := range [][]string{{"--to", inside.Host}, {"--to-dir", "transfer"}} {
+		w.Intercept(func(answer http.ResponseWriter, request *http.Request) bool {
+			gone := strings.HasPrefix(request.URL.Path, "/v2/app/blobs/") || strings.HasPrefix(request.URL.Path, "/v2/bundles/db/")
+			if gone {
+				answer.WriteHeader(http.StatusNotFound)
+			}
+			return gone
+		})
+		stderr := w.fails(2, append(append([]string{"mirror"}, args...), to...)...)
+		_, failures, _ := strings.Cut(stderr, "error:")
+		assert.Contains(t, failures, app.Container().Image+": "+w.Host+" answered 404")
+		assert.Contains(t, failures, w.bundle("db", "1.0.0"))
+		if _, err := crane.Digest(inside.Host + "/catalog:latest"); to[0] == "--to" {
+			require.Error(t, err)
+		} else {
+			assert.Contains(t, w.fails(1, "mirror", "--from-dir", "transfer", "--to", inside.Host), "has completed transfer")
+		}
+
+		var again atomic.Int32
+		w.Intercept(func(_ http.ResponseWriter, request *http.Request) bool {
+			if strings.HasPrefix(request.URL.Path, "/v2/operand/blobs/") || strings.HasPrefix(request.URL.Path, "/v2/db/blobs/") {
+				again.Add(1)
+			}
+			return false
+		})
+		assert.Positive(t, w.mirror(append(args, to...)...).BlobsCopied)
+		assert.Zero(t, again.Load())
+	}
+
+	operand, err := crane.Pull(app.CSV.Spec.RelatedImages[0].Image)
+	require.NoError(t, err)
+	manifest, err := operand.Manifest()
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(w.dir, "transfer/blobs/sha256", manifest.Layers[0].Digest.Hex), make([]byte, manifest.Layers[0].Size), 0o600))
+	stderr := w.fails(2, "mirror", "--from-dir", "transfer", "--to", harness.NewRegistry(t).Host)
+	assert.Regexp(t, app.CSV.Spec.RelatedImages[0].Image+": .*"+manifest.Layers[0].Digest.Hex+" is damaged", stderr)
+}
+
+func TestADirectoryOfTheFirstFormat(t *testing.T) {
+	w := newWorld(t)
+	inside := harness.NewRegistry(t)
+	sample, err := filepath.Abs("testdata/transfer-1")
+	require.NoError(t, err)
+	done := w.mirror("--from-dir", sample, "--to", inside.Host)
+	assert.Contains(t, w.olmx("validate", "-f", w.extension("base-policy", ""), "--catalog", done.Catalog)+w.olmx("versions", "base-policy", "--catalog", done.Catalog), "1.0.0")
+
+	require.NoError(t, os.WriteFile(filepath.Join(w.dir, "olmx-cargo.json"), []byte(`{"format": 2}`), 0o600))
+	assert.Contains(t, w.fails(1, "mirror", "--from-dir", ".", "--to", inside.Host), "has the format 2")
+}
+
+func TestMirrorUsage(t *testing.T) {
+	w := newWorld(t)
+	for args, want := range map[string]string{
+		"-f x":                                   "exactly one of",
+		"-f x --to mirror":                       "write a registry",
+		"-f x --to https://example.com":          "write a registry",
+		"--to-dir out":                           "-f FILE or --from-dir",
+		"--from-dir in --to-dir out":             "takes no flag",
+		"--to-dir out -f x --verify-key missing": "no such file",
+	} {
+		assert.Contains(t, w.fails(2, append([]string{"mirror"}, strings.Fields(args)...)...), want)
+	}
+}

@@ -1,0 +1,81 @@
+package airgap
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/crane"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"olmx.dev/olmx/test/harness"
+)
+
+func TestVerifyKey(t *testing.T) {
+	w := newWorld(t)
+	w.Registry = harness.NewRegistry(t, registry.WithReferrersSupport(true))
+	key, stranger := harness.NewKey(t), harness.NewKey(t)
+	var operators []*harness.Operator
+	for _, pkg := range []string{"tag", "referrer", "unsigned", "stranger", "borrowed", "attested"} {
+		operators = append(operators, harness.NewOperator(pkg, "1.0.0"))
+	}
+	byTag, pinned := w.publish(false, operators...), w.publish(true, operators...)
+	at := func(pkg string) string { return w.bundle(pkg, "1.0.0") }
+	sigOf := func(pkg string) string { return w.bundle(pkg, strings.Replace(digest(t, at(pkg)), ":", "-", 1)+".sig") }
+	key.Sign(t, harness.SigTag, at("tag"), byTag)
+	key.Sign(t, harness.Referrer, at("referrer"), pinned)
+	stranger.Sign(t, harness.SigTag, at("stranger"))
+	require.NoError(t, crane.Copy(sigOf("tag"), sigOf("borrowed")))
+	scan := filepath.Join(w.dir, "scan.json")
+	require.NoError(t, os.WriteFile(scan, []byte(`{"passed": false}`), 0o600))
+	key.Cosign(t, "attest", "--key=cosign.key", "--yes", "--use-signing-config=false", "--tlog-upload=false", "--predicate", scan, "--type=https://example.com/scan", at("attested"))
+
+	for pkg, want := range map[string]string{
+		"tag": "", "referrer": "", "unsigned": "it has no signature", "stranger": "no signature of it is by a trusted key",
+		"borrowed": "what is attached to it is no signature of this image", "attested": "what is attached to it is no signature of this image",
+	} {
+		w.olmx("validate", at(pkg), "-n", "ops") // Now the cache has it.
+		if args := []string{"validate", at(pkg), "-n", "ops", "--verify-key", key.File}; want == "" {
+			w.olmx(args...)
+		} else {
+			assert.Contains(t, w.fails(1, args...), at(pkg)+" is not trusted: "+want)
+		}
+	}
+	assert.Contains(t, w.fails(1, "validate", at("referrer"), "-n", "ops", "--verify-key", stranger.File), "by a trusted key")
+	w.olmx("validate", at("referrer"), "-n", "ops", "--verify-key", stranger.File, "--verify-key", key.File)
+	assert.Contains(t, w.fails(2, "validate", at("tag"), "--verify-key", filepath.Join(filepath.Dir(key.File), "cosign.key")), "not a public key")
+
+	unsigned := w.extension("unsigned", "")
+	w.olmx("validate", "-f", unsigned, "--catalog", pinned, "--verify-key", key.File)
+	w.olmx("describe", "unsigned", "--catalog", pinned, "--verify-key", key.File)
+	assert.Contains(t, w.fails(1, "validate", "-f", unsigned, "--catalog", byTag, "--verify-key", key.File), "it has no signature")
+	assert.Contains(t, w.fails(1, "search", "--catalog", pinned, "--verify-key", stranger.File), pinned+" is not trusted")
+	assert.Contains(t, w.fails(1, "mirror", "-f", unsigned, "--catalog", byTag, "--verify-key", key.File, "--to-dir", "out"), "nothing was copied")
+	assert.NoDirExists(t, filepath.Join(w.dir, "out"))
+
+	w.Intercept(func(answer http.ResponseWriter, request *http.Request) bool {
+		hidden := strings.HasSuffix(request.URL.Path, ".sig")
+		if hidden {
+			answer.WriteHeader(http.StatusForbidden)
+		}
+		return hidden
+	})
+	assert.Contains(t, w.fails(2, "validate", at("tag"), "-n", "ops", "--verify-key", key.File), "read the signatures of")
+}
+
+func TestSignaturesMadeAtTheMirrorStay(t *testing.T) {
+	w := newWorld(t)
+	vendor, own := harness.NewKey(t), harness.NewKey(t)
+	args := []string{"-f", w.extension("app", ""), "--catalog", w.publish(false, w.operator("app", "1.0.0")), "--to", harness.NewRegistry(t).Host}
+	copied := w.mirror(args...).copyOf(w.bundle("app", "1.0.0"))
+	own.Sign(t, harness.SigTag, copied)
+	vendor.Sign(t, harness.SigTag, w.bundle("app", "1.0.0"))
+	w.mirror(args...)
+	for _, key := range []harness.Key{vendor, own} {
+		w.olmx("validate", copied, "-n", "ops", "--verify-key", key.File)
+	}
+}
