@@ -17,7 +17,7 @@ import (
 
 const mirrors = `
 imageMirrors:
-- {from: registry.example.com, to: m.example/own}
+- {from: example.com, to: m.example/own}
 - {from: quay.io, to: m.example/quay}
 - {from: quay.io/team/, to: m.example/team}
 - {from: docker.io, to: m.example/hub}
