@@ -1,4 +1,4 @@
-# One static build serves the binaries, the tests and the sandbox's images. Only "image" and "race" compile anew.
+# One static build serves the binaries, the tests and the sandbox's images. Only "image", "dist" and the race detector compile anew.
 export CGO_ENABLED := 0
 
 SHELL          := bash
@@ -9,20 +9,35 @@ SOAKTIME       ?= 5m
 BENCH          ?= .
 ARCH           ?= amd64,arm64
 OLDEST         := 1.29.4
+PLATFORMS      := linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd64,windows/arm64
+DIST           := dist
+TRIMPATH       := true
+VERSION        :=
+GORELEASER     ?= $(or $(shell command -v goreleaser),bin/tools/conda/bin/goreleaser)
+CONDA           = $(firstword $(shell command -v micromamba mamba conda))
+STAMP           = $(shell OLMX_VERSION='$(VERSION)' hack/version.sh --ldflags)
 
-.PHONY: help build demo test test-oldest test-cluster lint corpus bench soak race fuzz generate update-schema verify image clean
+.PHONY: help build demo test test-quick test-race test-oldest test-cluster lint corpus bench soak race fuzz generate update-schema verify image dist clean
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/olmx, bin/olmx-controller, bin/sandbox and bin/sample-operator.
-	go build -o bin/ ./cmd/... ./hack/sandbox ./hack/sample-operator
+	go build -ldflags '$(STAMP)' -o bin/ ./cmd/... ./hack/sandbox ./hack/sample-operator
 
 demo: build ## Install, configure and upgrade a sample operator on the sandbox.
 	@hack/demo/demo.sh
 
 test: ## Run every test, end-to-end ones included.
 	go test -count=1 -timeout 15m ./...
+
+test-quick: ## Run the tests that need no control plane.
+	go test -short ./...
+
+# These packages work concurrently, and need no Kubernetes client, which would take minutes to compile again.
+test-race: export CGO_ENABLED := 1
+test-race: ## Run the quick tests of pulls, bundles and catalogs under the race detector.
+	go test -race -short -vet=off -count=1 ./internal/content/... ./internal/format/yamlfile
 
 test-oldest: ## Run the install, endpoint and end-to-end tests on the oldest supported Kubernetes.
 	KUBEBUILDER_ASSETS= OLMX_KUBERNETES=$(OLDEST) go test -count=1 -timeout 15m ./api/... ./internal/install ./internal/controller/... ./test/e2e ./test/uninstall
@@ -66,7 +81,11 @@ verify: $(CONTROLLER_GEN) ## Fail if anything generated is stale, or go.mod is u
 	hack/verify.sh
 
 image: ## Build the controller's image, and push it to $IMAGE if that is set.
-	go run ./hack/image --arch '$(ARCH)' --push '$(IMAGE)' $(IMAGE_FLAGS)
+	go run ./hack/image --arch '$(ARCH)' --ldflags '$(STAMP)' --push '$(IMAGE)' $(IMAGE_FLAGS)
+
+dist: $(GORELEASER) ## Write a release into dist: the CLI for $PLATFORMS, and the image and install manifest for $ARCH.
+	@OLMX_VERSION='$(VERSION)' PLATFORMS='$(PLATFORMS)' ARCH='$(ARCH)' IMAGE='$(IMAGE)' RELEASE_URL='$(RELEASE_URL)' \
+		DIST='$(DIST)' TRIMPATH='$(TRIMPATH)' GORELEASER='$(GORELEASER)' hack/dist/dist.sh
 
 clean: ## Remove what was built.
 	rm -rf bin dist
@@ -76,3 +95,7 @@ $(CONTROLLER_GEN): hack/tools/go.mod
 
 $(GOLANGCI_LINT): hack/tools/go.mod
 	go -C hack/tools build -o $(abspath $@) github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+
+bin/tools/conda/bin/goreleaser:
+	$(or $(CONDA),$(error install goreleaser, or micromamba, mamba or conda to fetch it)) create --yes --quiet \
+		--prefix '$(abspath bin/tools/conda)' --override-channels --channel conda-forge 'goreleaser>=2.11,<3'

@@ -19,6 +19,7 @@ const configured = `(?s)== Install.*:v?1\.0\.0 +256Mi\n` +
 	`.*== Upgrade.*:v?2\.0\.0 +512Mi\n`
 
 func demo(t *testing.T) string {
+	sandbox.SkipIfShort(t)
 	for _, command := range []string{"olmx", "olmx-controller", "sandbox", "sample-operator"} {
 		_, err := sandbox.Build(t.Context(), command)
 		require.NoError(t, err)

@@ -1,10 +1,13 @@
 // Command image builds the controller's image and pushes it, with no container engine and no base image.
-// The same source and the same Go version give the same digest.
+// The same commit and the same Go version give the same digest.
 package main
 
 import (
+	"archive/tar"
+	"cmp"
 	"compress/gzip"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -26,53 +29,81 @@ const (
 	layoutDir  = "dist/image"
 )
 
+type job struct {
+	ref, archive, ldflags string
+	architectures         []string
+}
+
 func main() {
 	opts := image.Options{Keychain: image.UserKeychain()}
-	ref := pflag.String("push", "", "the tag to push to (default: write an OCI layout to "+layoutDir+")")
-	architectures := pflag.StringSlice("arch", []string{"amd64", "arm64"}, "the architectures to build for")
+	var job job
+	pflag.StringVar(&job.ref, "push", "", "the tag to push to (default: write an OCI layout to "+layoutDir+")")
+	pflag.StringVar(&job.archive, "archive", "", "write the OCI layout as this tar file")
+	pflag.StringVar(&job.ldflags, "ldflags", "", "further flags for the linker")
+	pflag.StringSliceVar(&job.architectures, "arch", []string{"amd64", "arm64"}, "the architectures to build for")
 	pflag.StringVar(&opts.CADir, "registry-ca-dir", "", "a directory of PEM certificates to trust for the registry")
 	pflag.StringSliceVar(&opts.Insecure, "insecure-registry", nil, "a registry host that may be reached by plain HTTP")
 	pflag.Parse()
-	if err := run(*ref, *architectures, image.NewClient(opts)); err != nil {
+	if err := job.run(image.NewClient(opts)); err != nil {
 		fmt.Fprintln(os.Stderr, "image:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ref string, architectures []string, registry *image.Client) error {
+func (j job) run(registry *image.Client) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	if ref != "" {
-		if err := image.CheckReference(ref); err != nil {
-			return fmt.Errorf("%s: %w", ref, err)
+	if j.ref != "" {
+		if err := image.CheckReference(j.ref); err != nil {
+			return fmt.Errorf("%s: %w", j.ref, err)
 		}
 	}
-	index, err := assemble(architectures, func(architecture string) ([]byte, error) { return compile(ctx, architecture) })
+	index, err := assemble(j.architectures, func(architecture string) ([]byte, error) { return compile(ctx, architecture, j.ldflags) })
 	if err != nil {
 		return err
 	}
-	if ref != "" {
-		pinned, err := registry.Push(ctx, index, ref)
+	if j.ref != "" {
+		pinned, err := registry.Push(ctx, index, j.ref)
 		if err == nil {
 			fmt.Println(pinned)
 		}
 		return err
 	}
-	if err := os.RemoveAll(layoutDir); err != nil {
-		return err
+	if j.archive != "" {
+		err = writeArchive(j.archive, index)
+	} else if err = os.RemoveAll(layoutDir); err == nil {
+		_, err = layout.Write(layoutDir, index)
 	}
-	if _, err := layout.Write(layoutDir, index); err != nil {
+	if err != nil {
 		return err
 	}
 	digest, err := index.Digest()
-	fmt.Printf("%s@%s\n", layoutDir, digest)
+	fmt.Printf("%s@%s\n", cmp.Or(j.archive, layoutDir), digest)
 	return err
 }
 
-func compile(ctx context.Context, architecture string) ([]byte, error) {
+// writeArchive makes the index the layout's only entry, so that a tool copies it whole, and keeps its digest.
+func writeArchive(path string, index ociv1.ImageIndex) error {
+	dir, err := os.MkdirTemp("", "olmx-image-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if _, err := layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: index})); err != nil {
+		return err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(file)
+	return errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close(), file.Close())
+}
+
+func compile(ctx context.Context, architecture, ldflags string) ([]byte, error) {
 	fmt.Fprintf(os.Stderr, "building the controller for linux/%s\n", architecture)
 	binary := filepath.Join("dist", "linux-"+architecture, binaryPath)
-	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", binary, "./cmd/olmx-controller")
+	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w "+ldflags, "-o", binary, "./cmd/olmx-controller")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+architecture, "GOAMD64=v1", "GOARM64=v8.0")
 	build.Stderr = os.Stderr
 	if err := build.Run(); err != nil {

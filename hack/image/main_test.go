@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	ociv1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/stretchr/testify/assert"
@@ -40,8 +41,36 @@ func TestTheDigestFollowsFromTheBinaries(t *testing.T) {
 	assert.NotEqual(t, digest("one"), digest("two"))
 }
 
-func unpack(t *testing.T, img ociv1.Image, dir string) {
-	stream := mutate.Extract(img)
+func TestTheArchiveHoldsTheIndexUnderItsDigest(t *testing.T) {
+	index, err := assemble([]string{"amd64", "arm64"}, func(architecture string) ([]byte, error) { return []byte(architecture), nil })
+	require.NoError(t, err)
+	path, dir := filepath.Join(t.TempDir(), "image.tar"), t.TempDir()
+	require.NoError(t, writeArchive(path, index))
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	unpack(t, file, dir)
+
+	top, err := layout.ImageIndexFromPath(dir)
+	require.NoError(t, err)
+	digest, err := index.Digest()
+	require.NoError(t, err)
+	stored, err := top.ImageIndex(digest)
+	require.NoError(t, err)
+	entries, err := stored.IndexManifest()
+	require.NoError(t, err)
+	require.Len(t, entries.Manifests, 2)
+	for _, entry := range entries.Manifests {
+		img, err := stored.Image(entry.Digest)
+		require.NoError(t, err)
+		root := t.TempDir()
+		unpack(t, mutate.Extract(img), root)
+		binary, err := os.ReadFile(filepath.Join(root, binaryPath))
+		require.NoError(t, err)
+		assert.Equal(t, entry.Platform.Architecture, string(binary))
+	}
+}
+
+func unpack(t *testing.T, stream io.ReadCloser, dir string) {
 	defer stream.Close()
 	for archive := tar.NewReader(stream); ; {
 		header, err := archive.Next()
@@ -86,7 +115,7 @@ func TestTheImagesBinaryInstallsAnOperator(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "65532:65532", config.Config.User)
 	assert.Equal(t, []string{"/" + binaryPath}, config.Config.Entrypoint)
-	unpack(t, pulled, root)
+	unpack(t, mutate.Extract(pulled), root)
 	trusted, err := os.ReadFile(filepath.Join(root, static.RootsPath))
 	require.NoError(t, err)
 	assert.True(t, x509.NewCertPool().AppendCertsFromPEM(trusted))

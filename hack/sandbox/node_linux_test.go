@@ -24,6 +24,7 @@ type node struct {
 }
 
 func startNode(t *testing.T) node {
+	sandbox.SkipIfShort(t)
 	binary, err := sandbox.Build(t.Context(), "sandbox")
 	require.NoError(t, err)
 	n := node{dir: t.TempDir()}

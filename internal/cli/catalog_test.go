@@ -53,9 +53,6 @@ func TestWithARegistry(t *testing.T) {
 }
 
 func TestInstallAndUninstall(t *testing.T) {
-	if testing.Short() {
-		t.Skip("needs a control plane")
-	}
 	s := sandbox.New(t, sandbox.Options{NoController: true})
 	for _, dir := range []string{"testdata/install", manualScript(t, "docs/install.md")} {
 		// A subtest waits for its scripts, so the two take turns on the cluster.
@@ -66,9 +63,6 @@ func TestInstallAndUninstall(t *testing.T) {
 }
 
 func TestClusterCatalogs(t *testing.T) {
-	if testing.Short() {
-		t.Skip("needs a control plane")
-	}
 	s := sandbox.New(t, sandbox.Options{APIServerOnly: true})
 	testscript.Run(t, withEnv(scriptParams(t, "testdata/catalogs"), "KUBECONFIG="+s.Kubeconfig, "KUBECTL="+s.Kubectl, "REGISTRY="+s.Registry))
 }

@@ -15,6 +15,8 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 )
 
+var errNoCluster = errors.New("no cluster is configured: set KUBECONFIG, or use --kubeconfig")
+
 // clusterFlags choose a cluster as kubectl does.
 type clusterFlags struct{ kubeconfig, context string }
 
@@ -29,7 +31,7 @@ func (f *clusterFlags) config() (*rest.Config, error) {
 	rules.ExplicitPath = f.kubeconfig
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no cluster is configured: set KUBECONFIG, or use --kubeconfig")
+		return nil, errNoCluster
 	}
 	if err != nil {
 		return nil, err

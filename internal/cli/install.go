@@ -52,9 +52,11 @@ func newInstallCommand() *cobra.Command {
 		Short: "Install olmx on a cluster, or upgrade it",
 		Long: `Install olmx on a cluster, or upgrade it. "make image" builds the image.
 
-The flags are the whole of the installation: give them all again to upgrade.`,
+The flags are the whole of the installation: one that is left out returns to its
+default, with a warning. With --reuse-flags it keeps its installed value.`,
 		Example: `  olmx install --image registry.example.com/olmx:v1
   olmx install --image registry.example.com/olmx:v1 --env HTTPS_PROXY=http://proxy.example.com:3128
+  olmx install --image registry.example.com/olmx:v2 --reuse-flags
   olmx install --image registry.example.com/olmx:v1 --export > olmx.yaml
   olmx install --image registry.example.com/olmx:v1 --from-olmv1 --dry-run`,
 		Args: arguments(),
@@ -63,7 +65,7 @@ The flags are the whole of the installation: give them all again to upgrade.`,
 	flags.add(cmd)
 	opts := &flags.options
 	cmd.Flags().StringVar(&opts.Image, "image", "", "the controller's image")
-	cmd.Flags().Int32Var(&opts.Replicas, "replicas", 2, "the number of controller pods")
+	cmd.Flags().Int32Var(&opts.Replicas, "replicas", install.DefaultReplicas, "the number of controller pods")
 	cmd.Flags().StringSliceVar(&opts.ImagePullSecrets, "image-pull-secret", nil, "a `Secret` for pulling the controller's image; repeatable")
 	cmd.Flags().StringArrayVar(&opts.Args, "controller-arg", nil, "a further `flag` for the controller, such as --log-level=debug; repeatable")
 	env := cmd.Flags().StringArray("env", nil, "`NAME=VALUE` for the controller's environment; repeatable")
@@ -76,10 +78,22 @@ The flags are the whole of the installation: give them all again to upgrade.`,
 	output := outputFlag(cmd, "yaml", "json")
 	force := cmd.Flags().Bool("force", false, "replace another installer's ClusterExtension and ClusterCatalog CRDs")
 	wait := cmd.Flags().Bool("wait", true, "wait until the controller is ready")
+	reuse := cmd.Flags().Bool("reuse-flags", false, "keep the installed value of each flag that is left out")
 	var takeover takeoverFlags
 	takeover.add(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if problems := validation.IsDNS1123Label(opts.Namespace); len(problems) > 0 {
+			return usagef("--namespace: %s", problems[0])
+		}
+		if *reuse && *export {
+			return usagef("--reuse-flags cannot be used with --export, which reads no cluster")
+		}
+		if *reuse {
+			if err := flags.reuseInstalled(cmd); err != nil {
+				return err
+			}
+		}
 		opts.MemoryLimit = memory.Quantity
 		if err := cmp.Or(takeover.check(cmd), completeInstallOptions(cmd, opts, *env, *certProvider)); err != nil {
 			return err
@@ -92,6 +106,9 @@ The flags are the whole of the installation: give them all again to upgrade.`,
 			return printObjects(cmd.OutOrStdout(), *output, objects)
 		}
 		installAndWait := func(ctx context.Context, installer *install.Installer) error {
+			if err := warnOfResets(ctx, cmd, installer); err != nil {
+				return err
+			}
 			err := installer.Install(ctx, *force || takeover.enabled)
 			if err == nil && *force {
 				err = removeCatalogWebhook(ctx, &flags.cluster)
@@ -124,9 +141,6 @@ func completeInstallOptions(cmd *cobra.Command, opts *install.Options, env []str
 	}
 	if err := image.CheckReference(opts.Image); err != nil {
 		return usagef("--image: %v", err)
-	}
-	if problems := validation.IsDNS1123Label(opts.Namespace); len(problems) > 0 {
-		return usagef("--namespace: %s", problems[0])
 	}
 	if opts.Replicas < 1 {
 		return usagef("--replicas must be at least 1")

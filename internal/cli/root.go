@@ -8,8 +8,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -18,6 +16,7 @@ import (
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/message"
+	"olmx.dev/olmx/internal/install/version"
 )
 
 // Main runs the process's command line, and returns its exit code.
@@ -45,7 +44,7 @@ func newRootCommand() *cobra.Command {
 
 Exit codes: 0 fine; 1 the input was refused, or diff found a difference;
 2 wrong usage, or olmx could not do its work.`,
-		Version:       buildVersion().Version,
+		Version:       version.Get().Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -153,40 +152,4 @@ func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
 	}
 	group.AddCommand(commands...)
 	return group
-}
-
-type versionInfo struct {
-	Version string `json:"version"`
-	// Kubernetes is the version of k8s.io/api that the config schema describes.
-	Kubernetes string `json:"kubernetesAPI"`
-	Go         string `json:"go"`
-}
-
-func buildVersion() versionInfo {
-	info := versionInfo{Version: "(devel)", Go: runtime.Version()}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		if build.Main.Version != "" {
-			info.Version = build.Main.Version
-		}
-		for _, dep := range build.Deps {
-			if dep.Path == "k8s.io/api" {
-				info.Kubernetes = dep.Version
-			}
-		}
-	}
-	return info
-}
-
-func newVersionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Print the version of olmx", Args: arguments()}
-	output := outputFlag(cmd, "text", "json")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		info := buildVersion()
-		if *output == "json" {
-			return printJSON(cmd.OutOrStdout(), info)
-		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "olmx %s (k8s.io/api %s, %s)\n", info.Version, info.Kubernetes, info.Go)
-		return err
-	}
-	return cmd
 }

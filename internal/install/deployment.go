@@ -12,9 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
+// DefaultReplicas keeps catalogs and admission served while one pod is away.
+const DefaultReplicas = 2
+
 const (
-	cacheDir      = "/var/cache/olmx"
-	registryCADir = "/etc/olmx/registry-ca"
+	containerName       = "controller"
+	memoryLimitVariable = "GOMEMLIMIT"
+	cacheDir            = "/var/cache/olmx"
+	registryCADir       = "/etc/olmx/registry-ca"
 )
 
 // The controller's memory. It needs far less than the limit, but parsing a file takes ten times its size.
@@ -32,12 +37,11 @@ func (o Options) memoryLimit() resource.Quantity {
 
 // environment has the collector work harder before the kernel would kill the pod, unless the options say when.
 func environment(opts Options) []corev1.EnvVar {
-	const name = "GOMEMLIMIT"
-	if slices.ContainsFunc(opts.Env, func(v corev1.EnvVar) bool { return v.Name == name }) {
+	if slices.ContainsFunc(opts.Env, func(v corev1.EnvVar) bool { return v.Name == memoryLimitVariable }) {
 		return opts.Env
 	}
 	limit := opts.memoryLimit()
-	return append(slices.Clone(opts.Env), corev1.EnvVar{Name: name, Value: fmt.Sprintf("%dMiB", limit.Value()>>20*9/10)})
+	return append(slices.Clone(opts.Env), corev1.EnvVar{Name: memoryLimitVariable, Value: fmt.Sprintf("%dMiB", limit.Value()>>20*9/10)})
 }
 
 // ControllerArgs returns the arguments that the Deployment gives the controller.
@@ -81,7 +85,7 @@ func deployment(opts Options) *appsv1.Deployment {
 		TypeMeta:   metav1.TypeMeta{APIVersion: appsv1.SchemeGroupVersion.String(), Kind: "Deployment"},
 		ObjectMeta: metav1.ObjectMeta{Name: ControllerName, Namespace: opts.namespace()},
 		Spec: appsv1.DeploymentSpec{
-			Replicas:             new(cmp.Or(opts.Replicas, 2)),
+			Replicas:             new(cmp.Or(opts.Replicas, DefaultReplicas)),
 			RevisionHistoryLimit: new(int32(3)),
 			Selector:             selector,
 			Strategy:             appsv1.DeploymentStrategy{Type: appsv1.RollingUpdateDeploymentStrategyType},
@@ -102,7 +106,7 @@ func container(opts Options) corev1.Container {
 		}
 	}
 	return corev1.Container{
-		Name:  "controller",
+		Name:  containerName,
 		Image: opts.Image,
 		// A pod gets connections until every node's proxy has seen that it is stopping. Kubernetes 1.29 has no preStop sleep.
 		Args: append([]string{"--shutdown-delay=5s"}, ControllerArgs(opts)...),

@@ -37,7 +37,7 @@ func BenchmarkRenderProcess(b *testing.B) {
 			require.NoError(b, os.WriteFile(config, []byte(operator.Watch), 0o600))
 			args = append(args, "--config", config)
 		}
-		renders, starts = append(renders, timed(args...)), append(starts, timed("version"))
+		renders, starts = append(renders, timed(args...)), append(starts, timed("version", "--client"))
 	}
 	b.ReportMetric(milliseconds(median(renders)), "median-ms")
 	b.ReportMetric(milliseconds(slices.Max(renders)), "max-ms")

@@ -39,6 +39,7 @@ func New(t testing.TB, opts sandbox.Options) Cluster { return Cluster{sandbox.Ne
 
 // Main runs a package's tests on one cluster.
 func Main(m *testing.M, cluster *Cluster, opts sandbox.Options) {
+	sandbox.ExitIfShort()
 	log.SetLogger(logr.Discard())
 	started, err := sandbox.Start(context.Background(), opts)
 	if err != nil {

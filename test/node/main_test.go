@@ -43,6 +43,7 @@ var (
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "6") // They mostly wait. The command line still wins.
 	flag.Parse()
+	sandbox.ExitIfShort()
 	log.SetLogger(logr.Discard())
 	started, err := sandbox.Start(ctx, sandbox.Options{
 		Node: *kubeconfig == "", Kubeconfig: *kubeconfig, Registry: *registry, InstallFlags: strings.Fields(*installFlags),

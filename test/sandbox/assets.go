@@ -208,7 +208,12 @@ func buildFor(ctx context.Context, command, goos, architecture string) (string, 
 	if !exists(filepath.Join(root, source)) {
 		source = "./hack/" + command
 	}
-	build := exec.CommandContext(ctx, "go", "-C", root, "build", "-o", binary, source)
+	// With the flags of "make build", neither links again what the other built.
+	ldflags, err := output(exec.CommandContext(ctx, filepath.Join(root, "hack", "version.sh"), "--ldflags"))
+	if err != nil {
+		return "", err
+	}
+	build := exec.CommandContext(ctx, "go", "-C", root, "build", "-ldflags", ldflags, "-o", binary, source)
 	build.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+architecture, "CGO_ENABLED=0") // An image has no libc.
 	_, err = output(build)
 	return binary, err

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/install/version"
 )
 
 const pathPrefix, pathSuffix = "/catalogs/", "/api/v1/all"
@@ -20,6 +21,7 @@ func etag(pinned string) string { return `"` + pinned[strings.LastIndex(pinned, 
 // Handler serves each catalog at /catalogs/NAME/api/v1/all and /metas, as OLMv1's clients expect.
 func (r *Reconciler) Handler() http.Handler {
 	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+version.Path, version.Serve)
 	mux.HandleFunc("GET "+pathPrefix+"{name}"+pathSuffix, r.withContent(serveAll))
 	mux.HandleFunc("GET "+pathPrefix+"{name}/api/v1/metas", r.withContent(serveMetas))
 	return gzhttp.GzipHandler(mux)

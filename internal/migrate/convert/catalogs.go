@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/content/image"
+	"olmx.dev/olmx/internal/content/reference"
 )
 
 // globalNamespaces are where OLMv0 keeps the catalogs that serve the whole cluster.
@@ -73,8 +73,8 @@ func (c Converter) convertCatalog(inv *Inventory, key Key, from *catalogSource, 
 	if !strings.ContainsAny(ref[strings.LastIndex(ref, "/")+1:], ":@") {
 		ref += ":latest" // A pod's image may leave that out, and a ClusterCatalog's may not.
 	}
-	if err := image.CheckReference(ref); err != nil {
-		found.Problemf("%v", err)
+	if _, ok := reference.Parse(ref); !ok {
+		found.Problemf("%q is not an image reference: write REGISTRY/REPOSITORY:TAG, with the repository in lower case", ref)
 		return nil
 	}
 	if len(spec.Secrets) > 0 {
