@@ -52,6 +52,8 @@ type Pipeline struct {
 	applier  *apply.Applier
 	// footprints holds, by extension, what is known of the releases on a held upgrade's path.
 	footprints sync.Map
+	// verdicts holds, by extension, the last finding that its resources do not fit the wanted bundle.
+	verdicts sync.Map
 }
 
 // New returns a Pipeline.
@@ -126,7 +128,7 @@ func (p *Pipeline) planWanted(ctx context.Context, ext *v1.ClusterExtension, his
 		steps, err := p.planCandidate(ctx, ext, history, *choice.Running)
 		return steps, hold, err
 	}
-	steps, err := p.planCandidate(ctx, ext, history, choice.Wanted)
+	steps, err := p.planUnlessUnfit(ctx, ext, history, choice.Wanted)
 	if err == nil && judged != "" && steps.Revision.Bundle.Digest != judged {
 		p.footprints.Delete(ext.Name)
 		return nil, nil, fmt.Errorf("%s has moved since it was reviewed", choice.Wanted.Image)
@@ -193,6 +195,7 @@ func (p *Pipeline) Plan(ctx context.Context, desired *plan.Desired) (*plan.Plan,
 func (p *Pipeline) Forget(extension string) {
 	p.applier.Forget(extension)
 	p.footprints.Delete(extension)
+	p.verdicts.Delete(extension)
 }
 
 // Apply makes the writes of a plan.

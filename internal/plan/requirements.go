@@ -138,6 +138,9 @@ func Dependents(ext *v1.ClusterExtension, history release.History, all []*v1.Clu
 	return dependencies.BrokenByRemoval(ext, installed, all)
 }
 
+// CreatesNamespace reports whether a namespace is missing until the plan has run.
+func (p *Plan) CreatesNamespace(name string) bool { return slices.Contains(p.missingNamespaces, name) }
+
 // CheckNamespaces checks that the watched namespaces exist. Unlike the install namespace, they are not olmx's to create.
 func (p *Plan) CheckNamespaces() error {
 	if watched := filter(p.missingNamespaces, func(name string) bool { return name != p.Revision.Namespace }); len(watched) > 0 {

@@ -123,6 +123,7 @@ func Needs(d *Desired) Reads {
 			reads.Metadata = append(reads.Metadata, ref)
 		}
 	}
+	reads.Metadata = append(reads.Metadata, manifest.NamespaceRef(d.Revision.Namespace))
 	if d.Direction == Remove {
 		reads.Objects = append(reads.Objects, manifest.CRDRef(v1.ClusterExtensionCRD))
 	}
@@ -144,8 +145,9 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 		switch {
 		case current == nil && obj.Is(manifest.OperatorCondition):
 			reads.Objects = append(reads.Objects, operatorConditionCRD, manifest.NamespaceRef(obj.Namespace))
+		case current == nil && obj.Namespace != "" && obj.Namespace != d.Revision.Namespace:
+			reads.Objects = append(reads.Objects, manifest.NamespaceRef(obj.Namespace))
 		case current == nil:
-			reads.Objects = append(reads.Objects, manifest.NamespaceRef(d.Revision.Namespace), manifest.NamespaceRef(obj.Namespace))
 		case obj.Is(manifest.OperatorCondition), !p.isUpToDate(obj, current), obj.IsWorkload() && (len(p.Referenced) > 0 || reads.Webhooks): // Its annotations are not known yet.
 			reads.Objects = append(reads.Objects, obj.Ref, olmv0Owner(current))
 			if obj.Is(manifest.CRD) {
@@ -155,6 +157,9 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 				reads.Dependents = append(reads.Dependents, current)
 			}
 		}
+	}
+	if terminating := p.terminatingNamespace(); terminating != nil {
+		reads.Objects = append(reads.Objects, terminating.Ref)
 	}
 	reads.Disputed = filter(seen.All(), p.isDisputed)
 	p.needCallers(&reads)

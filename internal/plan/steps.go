@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"olmx.dev/olmx/internal/format/manifest"
@@ -103,6 +104,8 @@ type (
 		Reason string
 		// Workload is set when the wait is for its pods.
 		Workload *live.Object
+		// API is set when the wait is for discovery to have it.
+		API schema.GroupVersionKind
 		// Working says that olmx itself has more to do, and only gives way to other extensions.
 		Working bool
 	}

@@ -31,7 +31,7 @@ func (r *run) awaitServed(ctx context.Context, obj manifest.Object) (*plan.Wait,
 	case err != nil && !errors.Is(err, kube.ErrNotServed):
 		return nil, err
 	case resource.GroupResource().String() != obj.Name:
-		return &plan.Wait{Ref: obj.Ref, Reason: "not established yet"}, nil
+		return &plan.Wait{Ref: obj.Ref, Reason: "not established yet", API: gvk}, nil
 	default:
 		return nil, nil
 	}

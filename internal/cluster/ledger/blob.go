@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/klauspost/compress/gzip"
 	corev1 "k8s.io/api/core/v1"
@@ -32,11 +33,17 @@ func partName(extension, id string, part int) string {
 	return blobPrefix(extension, id) + "." + strconv.Itoa(part)
 }
 
+// compressors are dear to make.
+var compressors = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+
 func compress(data []byte) []byte {
 	var out bytes.Buffer
-	writer := gzip.NewWriter(&out)
+	writer := compressors.Get().(*gzip.Writer)
+	defer compressors.Put(writer)
+	writer.Reset(&out)
 	_, _ = writer.Write(data) // A buffer takes everything.
 	_ = writer.Close()
+	writer.Reset(nil)
 	return out.Bytes()
 }
 

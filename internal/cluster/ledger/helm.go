@@ -2,14 +2,19 @@ package ledger
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"helm.sh/helm/v3/pkg/chart"
 	helm "helm.sh/helm/v3/pkg/release"
 	helmtime "helm.sh/helm/v3/pkg/time"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/release"
@@ -61,6 +66,25 @@ func toHelm(rev *release.Revision, namespace, spilledTo string) (*helm.Release, 
 		Annotations: map[string]string{recordAnnotation: string(record)},
 	}}
 	return stored, nil
+}
+
+func releaseSecret(name string, number int) string {
+	return fmt.Sprintf("sh.helm.release.v1.%s.v%d", name, number)
+}
+
+// toSecret stores a release as Helm's driver does, which also reads it. That driver's own writes take no context and no
+// resourceVersion, and spend most of a config change's time on the strongest compression.
+func toSecret(stored *helm.Release) (*corev1.Secret, error) {
+	data, err := json.Marshal(stored)
+	if err != nil {
+		return nil, fmt.Errorf("encode the revision: %w", err)
+	}
+	own := labels.Set{"owner": "helm", "name": stored.Name, "status": stored.Info.Status.String(), "version": strconv.Itoa(stored.Version)}
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: releaseSecret(stored.Name, stored.Version), Labels: labels.Merge(stored.Labels, own)},
+		Type:       "helm.sh/release.v1",
+		Data:       map[string][]byte{"release": base64.StdEncoding.AppendEncode(nil, compress(data))},
+	}, nil
 }
 
 // fromHelm reads a release. spilled is the blob that holds the rest of it, if it has one.

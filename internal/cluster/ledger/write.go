@@ -7,11 +7,9 @@ import (
 	"slices"
 
 	helm "helm.sh/helm/v3/pkg/release"
-	"helm.sh/helm/v3/pkg/storage/driver"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"olmx.dev/olmx/internal/format/manifest"
@@ -23,10 +21,6 @@ const (
 	// maxCompressed is what still fits into a Secret's 1 MiB after Helm's base64, with room for the record.
 	maxCompressed = 640 << 10
 )
-
-// writeFunc is Create or Update of Helm's driver. The package above that would only add the Secret's name, and a
-// tenth to the start-up time of the CLI.
-type writeFunc func(secrets *driver.Secrets, name string, stored *helm.Release) error
 
 // Append numbers rev and stores it as the head, with the bundle that encodeBundle returns if that is not stored yet.
 func (l *Ledger) Append(ctx context.Context, rev *release.Revision, encodeBundle func() ([]byte, error)) error {
@@ -41,15 +35,15 @@ func (l *Ledger) Append(ctx context.Context, rev *release.Revision, encodeBundle
 	if err := l.putBlob(ctx, rev.Extension, release.BundleID(rev.Bundle.Digest), encodeBundle); err != nil {
 		return err
 	}
-	return l.save(ctx, rev, (*driver.Secrets).Create)
+	return l.save(ctx, rev, false)
 }
 
 // Amend stores the head again, with another state or another list of stale objects.
 func (l *Ledger) Amend(ctx context.Context, head *release.Revision) error {
-	return l.save(ctx, head, (*driver.Secrets).Update)
+	return l.save(ctx, head, true)
 }
 
-func (l *Ledger) save(ctx context.Context, rev *release.Revision, write writeFunc) error {
+func (l *Ledger) save(ctx context.Context, rev *release.Revision, exists bool) error {
 	labels := map[string]string{ExtensionLabel: rev.Extension, bundleLabel: release.BundleID(rev.Bundle.Digest)}
 	var spilledTo string
 	if sizeOfRevision(rev)+len(rev.Config) > maxCompressed {
@@ -71,30 +65,39 @@ func (l *Ledger) save(ctx context.Context, rev *release.Revision, write writeFun
 		return err
 	}
 	stored.Labels = labels
-	if err := l.writeRelease(ctx, rev.Extension, stored, write); err != nil {
+	if err := l.writeRelease(ctx, rev.Extension, stored, exists); err != nil {
 		return err
 	}
 	l.heads.put(rev)
 	return nil
 }
 
-func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, write writeFunc) error {
-	known, err := l.releases(ctx, extension)
+func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, exists bool) error {
+	secret, err := toSecret(stored)
 	if err != nil {
 		return err
 	}
-	secrets := &boundSecrets{SecretInterface: l.secrets, ctx: ctx, known: known}
-	err = write(driver.NewSecrets(secrets), releaseSecret(extension, stored.Version), stored)
-	return l.wrote(extension, secrets.written, err)
-}
-
-func releaseSecret(extension string, number int) string {
-	return fmt.Sprintf("sh.helm.release.v1.%s.v%d", ReleaseName(extension), number)
+	known, err := l.releases(ctx, extension)
+	switch i := slices.IndexFunc(known, func(e entry) bool { return e.secret == secret.Name }); {
+	case err != nil:
+		return err
+	case !exists:
+		secret, err = l.secrets.Create(ctx, secret, metav1.CreateOptions{})
+	case i < 0:
+		err = fmt.Errorf("the Secret %s has gone", secret.Name)
+	default:
+		secret.ResourceVersion = known[i].resourceVersion
+		secret, err = l.secrets.Update(ctx, secret, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return l.wrote(extension, entry{}, err)
+	}
+	return l.wrote(extension, entryOf(&secret.ObjectMeta), nil)
 }
 
 // ConfirmHead asks the server whether head is still the newest revision. If it is not, someone else has been writing.
 func (l *Ledger) ConfirmHead(ctx context.Context, head *release.Revision) error {
-	next := releaseSecret(head.Extension, head.Number+1)
+	next := releaseSecret(ReleaseName(head.Extension), head.Number+1)
 	_, err := l.index.secrets.Get(ctx, next, metav1.GetOptions{})
 	if err != nil {
 		return client.IgnoreNotFound(err)
@@ -148,7 +151,7 @@ func (l *Ledger) close(ctx context.Context, extension string, e entry, state rel
 		return err
 	}
 	setState(stored, state)
-	return l.writeRelease(ctx, extension, stored, (*driver.Secrets).Update)
+	return l.writeRelease(ctx, extension, stored, true)
 }
 
 // Purge deletes an extension's CAs and all of its revisions.
@@ -178,32 +181,4 @@ func (l *Ledger) deleteAll(ctx context.Context, extension string, entries []entr
 		}
 	}
 	return nil
-}
-
-// boundSecrets gives Helm's driver the context and the resourceVersion that it has no way to take, and notes what it writes.
-type boundSecrets struct {
-	corev1client.SecretInterface
-	ctx     context.Context
-	known   []entry
-	written entry
-}
-
-func (s *boundSecrets) Create(_ context.Context, secret *corev1.Secret, opts metav1.CreateOptions) (*corev1.Secret, error) {
-	return s.note(s.SecretInterface.Create(s.ctx, secret, opts))
-}
-
-func (s *boundSecrets) Update(_ context.Context, secret *corev1.Secret, opts metav1.UpdateOptions) (*corev1.Secret, error) {
-	i := slices.IndexFunc(s.known, func(e entry) bool { return e.secret == secret.Name })
-	if i < 0 {
-		return nil, fmt.Errorf("the Secret %s has gone", secret.Name)
-	}
-	secret.ResourceVersion = s.known[i].resourceVersion
-	return s.note(s.SecretInterface.Update(s.ctx, secret, opts))
-}
-
-func (s *boundSecrets) note(secret *corev1.Secret, err error) (*corev1.Secret, error) {
-	if err == nil {
-		s.written = entryOf(&secret.ObjectMeta)
-	}
-	return secret, err
 }

@@ -2,74 +2,20 @@ package observe
 
 import (
 	"context"
-	"encoding/json"
 	"reflect"
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/live"
 )
-
-// Reader tells what is on the cluster.
-type Reader interface {
-	// Get returns nil when the object, or its API, does not exist.
-	Get(ctx context.Context, ref manifest.Ref) (*live.Object, error)
-	// GetWhole is Get with the object's JSON, and never answers from a cache.
-	GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, error)
-	// Wrote tells the reader of a write, so that it never answers with anything older.
-	Wrote(obj *live.Object)
-	// Doubt tells the reader that an object may not be as it has said.
-	Doubt(ref manifest.Ref)
-	// Verified tells the reader that an object has the values that it should, and IsVerified that it has not changed since.
-	Verified(obj *live.Object)
-	IsVerified(obj *live.Object) bool
-}
-
-// Direct is the Reader that asks the API server every time.
-type Direct struct{ Client *kube.Client }
-
-// Get implements Reader.
-func (d Direct) Get(ctx context.Context, ref manifest.Ref) (*live.Object, error) {
-	typed := live.EmptyFor(ref)
-	if found, err := d.Client.Get(ctx, ref, typed); !found {
-		return nil, err
-	}
-	return live.From(ref, typed), nil
-}
-
-// GetWhole implements Reader.
-func (d Direct) GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, error) {
-	var data json.RawMessage
-	if found, err := d.Client.Get(ctx, ref, &data); !found {
-		return nil, err
-	}
-	obj, err := live.Parse(ref, data)
-	if err == nil {
-		obj.JSON = data
-	}
-	return obj, err
-}
-
-// Wrote implements Reader.
-func (Direct) Wrote(*live.Object) {}
-
-// Doubt implements Reader.
-func (Direct) Doubt(manifest.Ref) {}
-
-// Verified implements Reader.
-func (Direct) Verified(*live.Object) {}
-
-// IsVerified implements Reader.
-func (Direct) IsVerified(*live.Object) bool { return false }
 
 // Watcher is the Reader that answers from watches on installed objects, and reports their changes.
 // It starts to watch a kind when it is first asked about one.
@@ -94,7 +40,7 @@ type sighting struct {
 
 // sightingLife is how long a sighting answers for the server. A rollout takes several passes, and each would ask again
 // about all that it has yet to create. An object that has come meanwhile fails the precondition of its create.
-const sightingLife = 20 * time.Second
+const sightingLife = time.Minute
 
 type watchedKind struct {
 	store  cache.Store
@@ -126,6 +72,10 @@ func (w *Watcher) Get(ctx context.Context, ref manifest.Ref) (*live.Object, erro
 	if obj, known := w.cached(ref, resource.GroupVersionResource); known {
 		return obj, nil
 	}
+	if namespace, known := w.cached(manifest.NamespaceRef(ref.Namespace), namespaces); resource.Namespaced && known && namespace == nil {
+		w.note(ref, nil)
+		return nil, nil
+	}
 	// The watch sees only what has owner labels, so an object that it lacks may exist all the same.
 	obj, err := w.Direct.Get(ctx, ref)
 	if obj == nil && err == nil {
@@ -139,7 +89,15 @@ func (w *Watcher) note(ref manifest.Ref, obj *live.Object) {
 	defer w.mu.Unlock()
 	w.recent[ref.ID()] = sighting{obj, time.Now()}
 	if obj == nil {
-		time.AfterFunc(sightingLife, func() { w.Doubt(ref) })
+		time.AfterFunc(sightingLife, func() { w.forgetMissing(ref) })
+	}
+}
+
+func (w *Watcher) forgetMissing(ref manifest.Ref) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.recent[ref.ID()].Object == nil {
+		delete(w.recent, ref.ID())
 	}
 }
 
@@ -147,9 +105,7 @@ func (w *Watcher) note(ref manifest.Ref, obj *live.Object) {
 func (w *Watcher) Doubt(ref manifest.Ref) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if last := w.recent[ref.ID()]; last.Object == nil {
-		delete(w.recent, ref.ID())
-	} else {
+	if last, seen := w.recent[ref.ID()]; seen {
 		w.recent[ref.ID()] = sighting{Object: last.Object}
 	}
 }
@@ -199,9 +155,14 @@ func (w *Watcher) cached(ref manifest.Ref, resource schema.GroupVersionResource)
 	switch fresh := time.Since(last.at) < sightingLife; {
 	case !kind.synced():
 		return nil, false
+	case !found && last.Object != nil:
+		// It may have come and gone before its write was noted. Then no event follows, so look again.
+		if fresh = time.Since(last.at) < recheckDelay; fresh {
+			w.wake(last.Owner, 2*recheckDelay)
+		}
+		return last.Object, fresh
 	case !found:
-		// A written object that the watch lacks may have gone again, which only the server can say.
-		return nil, fresh && last.Object == nil
+		return nil, fresh || isWatchedWhole(ref)
 	case last.Object != nil:
 		if order, err := resourceversion.CompareResourceVersion(obj.ResourceVersion, last.ResourceVersion); err != nil || order < 0 {
 			return last.Object, fresh
@@ -218,11 +179,21 @@ func (w *Watcher) watch(kind manifest.Ref, resource schema.GroupVersionResource)
 	return &watchedKind{store: store, synced: informer.HasSynced, stop: stop}
 }
 
+var namespaces = corev1.SchemeGroupVersion.WithResource("namespaces")
+
+// isWatchedWhole is true of the cluster-scoped kinds that most of a bundle's objects have. Their watches also see what
+// is not olmx's, which spares an install one read for each of them.
+func isWatchedWhole(kind manifest.Ref) bool {
+	return kind.Is(manifest.CRD, manifest.ClusterRole, manifest.ClusterRoleBinding, manifest.NamespaceRef("").GroupKind())
+}
+
 // installed lists and watches the objects of a kind that have owner labels.
 func (w *Watcher) installed(kind manifest.Ref, resource schema.GroupVersionResource) cache.ListerWatcher {
 	const selector = manifest.OwnerKindLabel + "=" + manifest.OwnerKind
 	apps := w.Client.Typed.AppsV1()
 	switch {
+	case isWatchedWhole(kind):
+		return listWatch(w.Client.Metadata.Resource(resource), metav1.ListOptions{})
 	case kind.Is(manifest.Deployment):
 		return listWatch(apps.Deployments(""), metav1.ListOptions{LabelSelector: selector})
 	case kind.Is(manifest.DaemonSet):
@@ -238,6 +209,9 @@ func (w *Watcher) changed(before, after *live.Object) {
 		delete(w.recent, before.ID())
 		delete(w.verified, before.ID())
 		w.mu.Unlock()
+	}
+	if after != nil && w.isOwnWrite(after) {
+		return
 	}
 	var delay time.Duration
 	if before != nil && after != nil && isIrrelevant(*before, *after) {
@@ -257,6 +231,14 @@ func (w *Watcher) changed(before, after *live.Object) {
 	}
 }
 
+// isOwnWrite is true of the very object that an apply has returned, which that reconcile has dealt with.
+func (w *Watcher) isOwnWrite(obj *live.Object) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	last := w.recent[obj.ID()]
+	return last.Object != nil && last.ResourceVersion == obj.ResourceVersion
+}
+
 // recheckDelay paces the comparing of values, since some operators write to their ConfigMap all the time.
 const recheckDelay = 2 * time.Second
 
@@ -264,54 +246,4 @@ const recheckDelay = 2 * time.Second
 func isIrrelevant(before, after live.Object) bool {
 	before.ResourceVersion = after.ResourceVersion
 	return reflect.DeepEqual(before, after)
-}
-
-// Watch calls changed for each object that the selectors match, and at each change, until ctx ends. It reads metadata
-// only. before is nil for a new object, and after for a deleted one.
-func Watch(ctx context.Context, client *kube.Client, resource schema.GroupVersionResource, namespace string,
-	selectors metav1.ListOptions, changed func(before, after *live.Object),
-) {
-	source := listWatch(client.Metadata.Resource(resource).Namespace(namespace), selectors)
-	_, informer := newInformer(manifest.Ref{}, source, changed)
-	informer.RunWithContext(ctx)
-}
-
-func newInformer(kind manifest.Ref, source cache.ListerWatcher, changed func(before, after *live.Object)) (cache.Store, cache.Controller) {
-	return cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: source,
-		ObjectType:    live.EmptyFor(kind),
-		Transform:     func(typed any) (any, error) { return live.From(kind, typed), nil },
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(obj any) { changed(nil, live.From(kind, obj)) },
-			UpdateFunc: func(before, after any) { changed(live.From(kind, before), live.From(kind, after)) },
-			DeleteFunc: func(obj any) {
-				if missed, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-					obj = missed.Obj
-				}
-				if obj != nil {
-					changed(live.From(kind, obj), nil)
-				}
-			},
-		},
-	})
-}
-
-type listerWatcher[List runtime.Object] interface {
-	List(context.Context, metav1.ListOptions) (List, error)
-	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
-}
-
-func listWatch[List runtime.Object](client listerWatcher[List], selectors metav1.ListOptions) cache.ListerWatcher {
-	narrow := func(opts metav1.ListOptions) metav1.ListOptions {
-		opts.LabelSelector, opts.FieldSelector = selectors.LabelSelector, selectors.FieldSelector
-		return opts
-	}
-	return &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			return client.List(ctx, narrow(opts))
-		},
-		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			return client.Watch(ctx, narrow(opts))
-		},
-	}
 }

@@ -135,10 +135,15 @@ func ignoreQuota(err error) error {
 
 func (d dryRun) send(ctx context.Context, obj manifest.Object, uid types.UID) ([]string, error) {
 	opts := kube.ApplyOptions{UID: uid, DryRun: true, MetadataOnly: true}
-	applied, err := d.Client.Apply(ctx, obj, opts)
-	if !apierrors.IsNotFound(err) || obj.Namespace == "" {
-		return applied.Warnings, err
+	if !d.CreatesNamespace(obj.Namespace) {
+		if applied, err := d.Client.Apply(ctx, obj, opts); !apierrors.IsNotFound(err) || obj.Namespace == "" {
+			return applied.Warnings, err
+		}
 	}
+	var (
+		applied kube.Applied
+		err     error
+	)
 	// An apply creates its object, so it is the namespace that is missing. The CLI may not find olmx's either.
 	for _, obj.Namespace = range []string{d.Namespace, metav1.NamespaceDefault} {
 		if applied, err = d.Client.Apply(ctx, obj, opts); !apierrors.IsNotFound(err) {

@@ -14,10 +14,28 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/plan/crd"
+	"olmx.dev/olmx/internal/plan/live"
 )
 
 // maxFindings ends the search of a CRD's resources: more examples would tell the admin nothing new.
 const maxFindings = 10
+
+// UnfitError is the verdict that existing resources do not fit a CRD. It stands for as long as its witnesses are unchanged.
+type UnfitError struct {
+	error
+	Witnesses []*live.Object
+}
+
+func (e *UnfitError) Unwrap() error { return e.error }
+
+// Stands reads the witnesses, which are a few where the resources may be thousands.
+func (v *Verifier) Stands(ctx context.Context, verdict *UnfitError) bool {
+	return !slices.ContainsFunc(verdict.Witnesses, func(witness *live.Object) bool {
+		var now metav1.PartialObjectMetadata
+		found, _ := v.Client.Get(ctx, witness.Ref, &now) // The whole check will meet that error too.
+		return !found || now.UID != witness.UID || now.Generation != witness.Generation
+	})
+}
 
 // checkCRD checks an update of a CRD against the resources that exist. Without strict it checks only that they stay readable.
 func (v *Verifier) checkCRD(ctx context.Context, change plan.Change, strict bool) (warnings []string, _ error) {
@@ -30,7 +48,7 @@ func (v *Verifier) checkCRD(ctx context.Context, change plan.Change, strict bool
 	}
 	ref, narrowed := change.Object.Ref, crd.Narrowings(current, next)
 	for _, scan := range crd.Scans(current, next) {
-		switch violations, err := v.findViolations(ctx, current, next, scan); {
+		switch violations, unfit, err := v.findViolations(ctx, current, next, scan); {
 		case plan.IsConversionFailure(err) && len(narrowed) == 0:
 			warnings = append(warnings, fmt.Sprintf("%s: its resources were not checked in %s, since the conversion webhook failed; the new schema is no stricter", ref, scan.From))
 		case plan.IsConversionFailure(err):
@@ -39,8 +57,8 @@ func (v *Verifier) checkCRD(ctx context.Context, change plan.Change, strict bool
 		case err != nil:
 			return nil, fmt.Errorf("check the resources of %s: %w", ref, err)
 		case len(violations) > 0:
-			return nil, plan.Blocked("%s: its new schema for %s does not fit existing resources; fix them, or set "+
-				"install.preflight.crdUpgradeSafety.enforcement to None:\n%s", ref, scan.To, strings.Join(violations, "\n"))
+			return nil, &UnfitError{Witnesses: append(unfit, &live.Object{Ref: ref, UID: change.Live.UID, Generation: change.Live.Generation}), error: plan.Blocked("%s: its new schema for %s does not fit existing resources; fix them, or set "+
+				"install.preflight.crdUpgradeSafety.enforcement to None:\n%s", ref, scan.To, strings.Join(violations, "\n"))}
 		}
 	}
 	if len(narrowed) > 0 {
@@ -66,21 +84,21 @@ func (v *Verifier) checkConvertible(ctx context.Context, d *crd.Definition, vers
 	return nil
 }
 
-func (v *Verifier) findViolations(ctx context.Context, current, next *crd.Definition, scan crd.Scan) (findings []string, err error) {
+func (v *Verifier) findViolations(ctx context.Context, current, next *crd.Definition, scan crd.Scan) (findings []string, unfit []*live.Object, err error) {
 	var before, after *crd.Validator // Compiled on demand: most CRDs of most operators have no resources.
 	for resource, err := range kube.List[unstructured.Unstructured](ctx, v.Client, kube.Query{Resource: current.Resource(scan.From)}) {
 		if kube.IsAbsent(err) {
 			break // Not established.
 		}
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if after == nil {
 			if before, err = crd.NewValidator(current.Version(scan.From)); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 			if after, err = crd.NewValidator(next.Version(scan.To)); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 		}
 		violations := after.Violations(ctx, resource)
@@ -89,17 +107,18 @@ func (v *Verifier) findViolations(ctx context.Context, current, next *crd.Defini
 		}
 		// What is wrong with a resource already is not the upgrade's doing.
 		known := before.Violations(ctx, resource)
-		ref := manifest.Ref{Kind: resource.GetKind(), Namespace: resource.GetNamespace(), Name: resource.GetName()}
+		ref := manifest.Ref{APIVersion: resource.GetAPIVersion(), Kind: resource.GetKind(), Namespace: resource.GetNamespace(), Name: resource.GetName()}
 		for _, violation := range violations {
 			if !slices.Contains(known, violation) {
 				findings = append(findings, ref.String()+": "+violation)
+				unfit = append(unfit, &live.Object{Ref: ref, UID: resource.GetUID(), Generation: resource.GetGeneration()})
 			}
 		}
 		if len(findings) >= maxFindings {
-			return append(findings[:maxFindings], "and perhaps more"), nil
+			return append(findings[:maxFindings], "and perhaps more"), unfit, nil
 		}
 	}
-	return findings, nil
+	return findings, unfit, nil
 }
 
 func summary(items []string) string {
@@ -131,7 +150,7 @@ func (v *Verifier) Fit(ctx context.Context, forms []manifest.Object) (count int,
 			violations = append(violations, fmt.Sprintf("%s: they are stored as %s, which it drops", forms[0].Ref, current.StorageVersion()))
 		}
 		for _, scan := range crd.Scans(&current, next) {
-			found, err := v.findViolations(ctx, &current, next, scan)
+			found, _, err := v.findViolations(ctx, &current, next, scan)
 			if violations = append(violations, found...); err != nil {
 				return 0, nil, err
 			}

@@ -47,5 +47,14 @@ func (v *Verifier) Run(ctx context.Context, p *plan.Plan) (verdict Verdict, err 
 			return Verdict{}, err
 		}
 	}
-	return verdict, errors.Join(errs...)
+	all := &UnfitError{error: errors.Join(errs...)}
+	for _, err := range errs {
+		if unfit, ok := errors.AsType[*UnfitError](err); ok {
+			all.Witnesses = append(all.Witnesses, unfit.Witnesses...)
+		}
+	}
+	if len(all.Witnesses) == 0 {
+		return verdict, all.error
+	}
+	return verdict, all
 }

@@ -2,7 +2,9 @@ package extension
 
 import (
 	"context"
+	"net/http/httptrace"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -13,7 +15,7 @@ const (
 	workers = 256
 	// laneWidth is enough to keep an API server busy, and bounds the bundles that are in memory.
 	laneWidth = 8
-	// hanging is when a reconcile is taken to wait for something that does not answer, such as someone's admission webhook.
+	// hanging is how long after its last answer a reconcile is taken to wait for something that does not answer, such as someone's admission webhook.
 	hanging = 2 * time.Second
 )
 
@@ -28,24 +30,27 @@ func newLanes() *lanes {
 	return &lanes{fast: semaphore.NewWeighted(laneWidth), slow: semaphore.NewWeighted(2 * laneWidth)}
 }
 
-func (l *lanes) enter(ctx context.Context, extension string) (leave func(failed bool), _ error) {
+func (l *lanes) enter(ctx context.Context, extension string) (_ context.Context, leave func(failed bool), _ error) {
 	lane := l.fast
 	if _, slow := l.isSlow.Load(extension); slow {
 		lane = l.slow
 	}
 	if err := lane.Acquire(ctx, 1); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	release := sync.OnceFunc(func() { lane.Release(1) })
+	var hung atomic.Bool
 	timer := time.AfterFunc(hanging, func() {
-		if lane == l.fast {
+		if hung.Store(true); lane == l.fast {
 			release()
 		}
 	})
-	return func(failed bool) {
-		if hung := !timer.Stop(); !failed {
+	// A server that is merely busy still answers, and would not be helped by more requests.
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotFirstResponseByte: func() { timer.Reset(hanging) }})
+	return ctx, func(failed bool) {
+		if timer.Stop(); !failed {
 			l.forget(extension)
-		} else if hung {
+		} else if hung.Load() {
 			l.isSlow.Store(extension, true)
 		}
 		release()

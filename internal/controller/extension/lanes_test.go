@@ -19,7 +19,7 @@ func TestHangingReconcilesHoldUpNoOther(t *testing.T) {
 		var stuck sync.WaitGroup
 		for i := range 100 {
 			stuck.Go(func() {
-				for leave, err := l.enter(ctx, fmt.Sprint(i)); err == nil; leave, err = l.enter(ctx, fmt.Sprint(i)) {
+				for _, leave, err := l.enter(ctx, fmt.Sprint(i)); err == nil; _, leave, err = l.enter(ctx, fmt.Sprint(i)) {
 					time.Sleep(10 * time.Second)
 					leave(true)
 				}
@@ -27,7 +27,7 @@ func TestHangingReconcilesHoldUpNoOther(t *testing.T) {
 		}
 		time.Sleep(time.Minute) // Each has failed once by now.
 		asked := time.Now()
-		leave, err := l.enter(ctx, "bystander")
+		_, leave, err := l.enter(ctx, "bystander")
 		require.NoError(t, err)
 		assert.Zero(t, time.Since(asked))
 		leave(false)

@@ -46,7 +46,7 @@ type reconciler struct {
 
 // Reconcile takes the next steps for one extension, and never waits: a watch or a timer brings it back.
 func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	leave, err := r.lanes.enter(ctx, request.Name)
+	ctx, leave, err := r.lanes.enter(ctx, request.Name)
 	if err != nil {
 		return ctrl.Result{}, nil // Shutting down.
 	}
@@ -105,14 +105,16 @@ func (r *reconciler) retry(ext *v1.ClusterExtension, err error) (ctrl.Result, er
 
 // get never returns an extension that is older than the controller's own last write to it, or it would write again.
 func (r *reconciler) get(ctx context.Context, name string) (*v1.ClusterExtension, error) {
-	var ext v1.ClusterExtension
-	err := r.client.Get(ctx, client.ObjectKey{Name: name}, &ext)
-	// A removal must follow the deletion policy that is in force now.
-	if err == nil && (r.written.isAhead(&ext) || ext.DeletionTimestamp != nil) {
-		ext = v1.ClusterExtension{}
-		err = r.uncached.Get(ctx, client.ObjectKey{Name: name}, &ext)
+	ext := &v1.ClusterExtension{}
+	if err := r.client.Get(ctx, client.ObjectKey{Name: name}, ext); err != nil {
+		return nil, err
 	}
-	return &ext, err
+	if ext = r.written.newer(ext); ext.DeletionTimestamp == nil {
+		return ext, nil
+	}
+	// A removal must follow the deletion policy that is in force now.
+	ext = &v1.ClusterExtension{}
+	return ext, r.uncached.Get(ctx, client.ObjectKey{Name: name}, ext)
 }
 
 func (r *reconciler) setFinalizer(ctx context.Context, ext *v1.ClusterExtension, change func(client.Object, string) bool) error {
@@ -123,7 +125,7 @@ func (r *reconciler) setFinalizer(ctx context.Context, ext *v1.ClusterExtension,
 	if err := r.client.Patch(ctx, ext, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
 		return fmt.Errorf("change the finalizer: %w", err)
 	}
-	r.written.note(before)
+	r.written.note(ext)
 	return nil
 }
 
@@ -154,8 +156,8 @@ func (r *reconciler) requeueAfter(ext *v1.ClusterExtension, result outcome) time
 	} else {
 		r.backoff.Forget(ext.Name)
 	}
-	if len(result.waiting) > 0 {
-		// Pods, discovery and custom resources are not watched, so look often at first, and then less and less.
+	if len(result.waiting) > 0 && !r.triggers.wakeOnceServed(ext.Name, result.waiting) {
+		// Pods and custom resources are not watched, so look often at first, and then less and less.
 		first := 50 * time.Millisecond
 		if result.waiting[0].Workload != nil {
 			first = settling
@@ -177,31 +179,22 @@ func (r *reconciler) requeueAfter(ext *v1.ClusterExtension, result outcome) time
 	return next
 }
 
-// lastWrites remembers, for each extension, the newest resource version that the controller has written over.
-type lastWrites struct {
-	mu       sync.Mutex
-	outdated map[string]string
+// lastWrites holds each extension as the controller's last write has left it, until the cache has caught up.
+type lastWrites struct{ byName sync.Map }
+
+func (w *lastWrites) note(written *v1.ClusterExtension) {
+	w.byName.Store(written.Name, written.DeepCopy())
 }
 
-func (w *lastWrites) note(before *v1.ClusterExtension) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.outdated == nil {
-		w.outdated = map[string]string{}
+func (w *lastWrites) newer(cached *v1.ClusterExtension) *v1.ClusterExtension {
+	if last, ok := w.byName.Load(cached.Name); ok {
+		written := last.(*v1.ClusterExtension)
+		if order, err := resourceversion.CompareResourceVersion(cached.ResourceVersion, written.ResourceVersion); err == nil && order < 0 {
+			return written.DeepCopy()
+		}
+		w.forget(cached.Name)
 	}
-	w.outdated[before.Name] = before.ResourceVersion
+	return cached
 }
 
-// isAhead reports whether the controller has written to the extension since the cache saw it.
-func (w *lastWrites) isAhead(cached *v1.ClusterExtension) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	order, err := resourceversion.CompareResourceVersion(cached.ResourceVersion, w.outdated[cached.Name])
-	return err == nil && order <= 0
-}
-
-func (w *lastWrites) forget(name string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	delete(w.outdated, name)
-}
+func (w *lastWrites) forget(name string) { w.byName.Delete(name) }

@@ -42,7 +42,7 @@ func (r *reconciler) report(ctx context.Context, ext *v1.ClusterExtension, resul
 	if err := r.client.Status().Patch(ctx, ext, client.MergeFrom(before)); err != nil {
 		return fmt.Errorf("write the status: %w", err)
 	}
-	r.written.note(before)
+	r.written.note(ext)
 
 	if was, is := before.Status.PendingUpgrade, ext.Status.PendingUpgrade; is != nil && (was == nil || was.Version != is.Version || was.Reason != is.Reason) {
 		r.event(ext, corev1.EventTypeNormal, "UpgradePending", "the upgrade to "+is.Version+" is held: "+is.Message)

@@ -12,6 +12,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/apply"
+	"olmx.dev/olmx/internal/cluster/verify"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/pipeline"
@@ -50,7 +51,7 @@ func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension) (result
 		result.Current = false
 		return result
 	}
-	if result.Refusal == nil || result.Hold != nil {
+	if result.Refusal == nil || result.Hold != nil || errors.As(result.Refusal, new(*verify.UnfitError)) {
 		r.pulls.forget(ext.Name) // The ledger has the bundle now, or it is not needed yet.
 	}
 	if failed := result.History.Head; result.Plan.IsNew() && failed != nil && !failed.WasHealthy() {
