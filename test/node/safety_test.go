@@ -94,12 +94,14 @@ func TestTheWayOutOfARemovalWhoseFinalizersNobodyRuns(t *testing.T) {
 func TestADeletedNamespaceGoesAndTheOperatorComesBack(t *testing.T) {
 	t.Parallel()
 	operator := cluster.SampleOperator(unique(t, "evicted"), "1.0.0").Converting("v1")
+	operator.Deployment().Spec.Template.Spec.TerminationGracePeriodSeconds = new(int64(1)) // The namespace controller waits that out.
 	ext := cluster.Install(t, operator.Guarding(operator.Group(), "widgets"))
 	createAnswered(t, operator, "data")
 	cluster.Kubectl(t, "-n", ext.Name, "annotate", "widgets."+operator.Group(), "data", harness.HoldAnnotation+"=true")
 	before := harness.Get(t, cluster, "", ext.Name, namespace("")).UID
 
 	require.NoError(t, cluster.Client.Delete(ctx, namespace(ext.Name)))
+	harness.Eventually(t, func(t *assert.CollectT) { assert.NotNil(t, widget(t, operator, "v1", "data").GetDeletionTimestamp()) })
 	ext.Says(v1.ReasonRollingOut, harness.SampleFinalizer, "kubectl patch RESOURCE NAME -n "+ext.Name)
 	cluster.Kubectl(t, "-n", ext.Name, "patch", "widgets.v1."+operator.Group(), "data", "--type=merge", "-p", "{metadata: {finalizers: null}}")
 	harness.Eventually(t, func(t *assert.CollectT) {
