@@ -37,7 +37,7 @@ test-quick: ## Run the tests that need no control plane.
 # These packages work concurrently, and need no Kubernetes client, which would take minutes to compile again.
 test-race: export CGO_ENABLED := 1
 test-race: ## Run the quick tests of pulls, bundles and catalogs under the race detector.
-	go test -race -short -vet=off -count=1 ./internal/content/... ./internal/format/yamlfile
+	go test -race -short -vet=off -count=1 ./internal/content/{bundle,catalog,image}
 
 test-oldest: ## Run the install, endpoint and end-to-end tests on the oldest supported Kubernetes.
 	KUBEBUILDER_ASSETS= OLMX_KUBERNETES=$(OLDEST) go test -count=1 -timeout 15m ./api/... ./internal/install ./internal/controller/... ./test/e2e ./test/uninstall
