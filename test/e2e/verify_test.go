@@ -1,15 +1,23 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
+	"time"
 
+	"github.com/google/go-containerregistry/pkg/crane"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/test/authority"
 	"olmx.dev/olmx/test/harness"
 )
 
@@ -52,7 +60,6 @@ func TestAPolicyThatIsAddedToAnImage(t *testing.T) {
 	ext.Runs("1.0.0")
 
 	ext.Edit(trusting(next.Policy())).Says(v1.ReasonBlocked, "no signature of it is by a trusted key")
-	ext.Edit(trusting(&v1.Verification{Identities: []v1.Identity{{Issuer: "https://example.com", Subject: "a@example.com"}}})).Says(v1.ReasonBlocked, "olmx-trusted-root")
 	ext.Edit(trusting(&v1.Verification{PublicKeys: []string{"-----BEGIN PUBLIC KEY-----"}})).Says(v1.ReasonBlocked, "verify.publicKeys[0] is not a public key")
 	assert.ErrorContains(t, cluster.Client.Create(ctx, harness.Manifest("empty", harness.Image(first), trusting(&v1.Verification{}))), "publicKeys or identities is required")
 }
@@ -104,4 +111,24 @@ func TestAPolicyThatIsAddedToACatalog(t *testing.T) {
 	ext.Edit(harness.Config("")).Runs("2.0.0")
 	assert.Equal(t, "info", logLevel(ext), "the recorded verdict needs no registry")
 	ext.Edit(harness.Package("vouched", "1.0.0")).Runs("1.0.0")
+}
+
+func TestAnIdentity(t *testing.T) {
+	t.Parallel()
+	ref, signer := cluster.Push(t, harness.NewOperator("keyless", "1.0.0").FS()), authority.New()
+	digest, err := crane.Digest(ref)
+	require.NoError(t, err)
+	signed := signer.SigTag(digest, time.Now().Add(time.Minute))
+	attached, err := mutate.Append(empty.Image, mutate.Addendum{
+		Layer: static.NewLayer(signed.Payload, "application/vnd.dev.cosign.simplesigning.v1+json"), Annotations: signed.Annotations,
+	})
+	require.NoError(t, err)
+	require.NoError(t, crane.Push(attached, cluster.Registry+"/bundles:"+strings.Replace(digest, ":", "-", 1)+".sig"))
+
+	ext := cluster.Apply(t, "keyless", harness.Image(ref), trusting(&v1.Verification{Identities: []v1.Identity{authority.Vendor}}))
+	ext.Says(v1.ReasonBlocked, ref, "needs the ConfigMap olmx-trusted-root")
+	cluster.Create(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "olmx-system", Name: "olmx-trusted-root"}, Data: signer.Root()})
+	ext.Runs("1.0.0")
+	ext.Edit(trusting(&v1.Verification{Identities: []v1.Identity{{Issuer: authority.Vendor.Issuer, Subject: "other@example.com"}}}))
+	ext.Says(v1.ReasonBlocked, authority.Vendor.Subject)
 }
