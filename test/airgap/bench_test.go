@@ -77,7 +77,7 @@ func BenchmarkMirror(b *testing.B) {
 			require.NoError(b, err)
 			peer, err := sandbox.RegistryTool(b.Context(), "crane")
 			require.NoError(b, err)
-			seconds, peak := map[string]float64{}, map[string]float64{}
+			seconds, processor, peak := map[string]float64{}, map[string]float64{}, map[string]float64{}
 			measure := func(tool, path string, args ...string) {
 				cmd, started := exec.Command(path, args...), time.Now()
 				cmd.Env = []string{"HOME=" + b.TempDir()}
@@ -89,6 +89,7 @@ func BenchmarkMirror(b *testing.B) {
 					case err := <-done:
 						require.NoError(b, err)
 						seconds[tool] += time.Since(started).Seconds()
+						processor[tool] += (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds()
 						return
 					case <-time.After(10 * time.Millisecond):
 						status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
@@ -108,6 +109,7 @@ func BenchmarkMirror(b *testing.B) {
 			}
 			for tool := range seconds {
 				b.ReportMetric(seconds[tool]/float64(b.N), tool+"-s")
+				b.ReportMetric(processor[tool]/float64(b.N), tool+"-cpu-s")
 				b.ReportMetric(peak[tool], tool+"-MB")
 			}
 			b.ReportMetric(0, "ns/op")

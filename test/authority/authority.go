@@ -60,14 +60,30 @@ func (a Authority) SigTag(digest string, at time.Time) signature.Signature {
 	}}
 }
 
-// Referrer returns a sigstore bundle, with or without a timestamp.
-func (a Authority) Referrer(digest string, stamped bool) signature.Signature {
+// Witness is what says when a bundle was signed.
+type Witness int
+
+// The witnesses.
+const (
+	None Witness = iota
+	Timestamp
+	Log
+)
+
+// Referrer returns a sigstore bundle.
+func (a Authority) Referrer(digest string, witness Witness) signature.Signature {
 	signed := must(a.ca.Attest(Vendor.Subject, Vendor.Issuer, must(json.Marshal(object{
 		"_type": "https://in-toto.io/Statement/v1", "predicateType": signature.PredicateType, "predicate": object{},
 		"subject": []object{{"digest": object{"sha256": strings.TrimPrefix(digest, "sha256:")}}},
 	}))))
 	material := object{"certificate": object{"rawBytes": must(signed.VerificationContent()).Certificate().Raw}}
-	if stamped {
+	if entry := must(signed.TlogEntries())[0]; witness == Log {
+		logged := tlog.RekorPayload{Body: entry.Body(), IntegratedTime: entry.IntegratedTime().Unix(), LogIndex: entry.LogIndex(), LogID: must(a.ca.RekorLogID())}
+		material["tlogEntries"] = []object{{
+			"logIndex": fmt.Sprint(logged.LogIndex), "logId": object{"keyId": must(hex.DecodeString(logged.LogID))}, "integratedTime": fmt.Sprint(logged.IntegratedTime),
+			"canonicalizedBody": logged.Body, "inclusionPromise": object{"signedEntryTimestamp": must(a.ca.RekorSignPayload(logged))},
+		}}
+	} else if witness == Timestamp {
 		material["timestampVerificationData"] = object{"rfc3161Timestamps": []object{{"signedTimestamp": must(signed.Timestamps())[0]}}}
 	}
 	return signature.Signature{Bundle: must(json.Marshal(object{

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -129,7 +130,7 @@ func (r *Repository) Blob(ctx context.Context, blob ociv1.Descriptor, report fun
 	return struct {
 		io.Reader
 		io.Closer
-	}{&blobReader{body: body, left: blob.Size, report: report}, body}, nil
+	}{bufio.NewReaderSize(&blobReader{body: body, left: blob.Size, report: report}, int(min(blob.Size, 1<<20))), body}, nil
 }
 
 // Writer uploads manifests and blobs as they are, to one repository. It is safe for concurrent use.

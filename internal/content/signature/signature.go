@@ -3,6 +3,7 @@ package signature
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
@@ -48,7 +49,7 @@ type Verdict struct {
 }
 
 // Authority returns the identity, among those given, that has made a signature without a key of its own.
-type Authority func(s Signature, digest string, identities []v1.Identity) (v1.Identity, error)
+type Authority func(s Signature, identities []v1.Identity) (v1.Identity, error)
 
 // Accepts reports whether a policy trusts a signer. A nil policy asks for none.
 func Accepts(policy *v1.Verification, signer string) bool {
@@ -74,7 +75,7 @@ func keyBlocks(texts ...string) (blocks []*pem.Block) {
 }
 
 type key struct {
-	sigstore.Verifier
+	public crypto.PublicKey
 	signer string
 }
 
@@ -90,15 +91,7 @@ func parseKeys(text string) (keys []key, _ error) {
 		if err != nil {
 			return nil, fmt.Errorf("not a public key: %w", err)
 		}
-		// Without an option it is SHA-256 whatever the key, as for cosign's first format.
-		verifier, err := sigstore.LoadVerifierWithOpts(public)
-		if err != nil {
-			return nil, err
-		}
-		keys = append(keys, key{verifier, keySigner(block)})
-		if verifier, err := sigstore.LoadDefaultVerifier(public); err == nil {
-			keys = append(keys, key{verifier, keySigner(block)})
-		}
+		keys = append(keys, key{public, keySigner(block)})
 	}
 	if len(keys) == 0 {
 		return nil, errors.New("not a public key in PEM, as cosign.pub has it")
@@ -123,7 +116,7 @@ func Check(policy *v1.Verification, digest string, signatures []Signature, autho
 		return "", Untrustedf("what is attached to it is no signature of this image")
 	}
 	for _, s := range signatures {
-		if i := slices.IndexFunc(keys, s.isBy); i >= 0 {
+		if i := slices.IndexFunc(keys, func(k key) bool { return s.IsBy(k.public) }); i >= 0 {
 			return keys[i].signer, nil
 		}
 	}
@@ -136,7 +129,7 @@ func Check(policy *v1.Verification, digest string, signatures []Signature, autho
 	}
 	var reasons []string
 	for _, s := range signatures {
-		id, err := identify(s, digest, policy.Identities)
+		id, err := identify(s, policy.Identities)
 		if err == nil {
 			return identitySigner(id), nil
 		}
@@ -195,11 +188,30 @@ func (s Signature) isOf(digest string) bool {
 		slices.ContainsFunc(statement.Subject, func(s subject) bool { return s.Digest[algorithm] == hex })
 }
 
-func (s Signature) isBy(k key) bool {
+// Bytes returns the signature itself, which is what a log or a timestamp attests. It is nil unless there is just one.
+func (s Signature) Bytes() []byte {
 	if s.Bundle == nil {
-		raw, err := base64.StdEncoding.DecodeString(s.Annotations[Annotation])
-		return err == nil && k.VerifySignature(bytes.NewReader(raw), bytes.NewReader(s.Payload)) == nil
+		raw, _ := base64.StdEncoding.DecodeString(s.Annotations[Annotation]) // What is left of it will not verify.
+		return raw
 	}
-	signed, err := json.Marshal(s.envelope())
-	return err == nil && dsse.WrapVerifier(k.Verifier).VerifySignature(bytes.NewReader(signed), nil) == nil
+	if all := s.envelope().Signatures; len(all) == 1 {
+		return all[0].Sig
+	}
+	return nil
+}
+
+// IsBy reports whether a key has made the signature.
+func (s Signature) IsBy(public crypto.PublicKey) bool {
+	verifies := func(verifier sigstore.Verifier, err error) bool {
+		if err != nil {
+			return false
+		}
+		if s.Bundle == nil {
+			return verifier.VerifySignature(bytes.NewReader(s.Bytes()), bytes.NewReader(s.Payload)) == nil
+		}
+		signed, err := json.Marshal(s.envelope())
+		return err == nil && dsse.WrapVerifier(verifier).VerifySignature(bytes.NewReader(signed), nil) == nil
+	}
+	// Older releases of cosign hash with SHA-256 whatever the key, and newer ones with the key's own hash.
+	return verifies(sigstore.LoadVerifier(public, crypto.SHA256)) || verifies(sigstore.LoadDefaultVerifier(public))
 }

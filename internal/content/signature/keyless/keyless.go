@@ -1,24 +1,32 @@
-// Package keyless checks signatures that were made with a short-lived certificate. It is a package of its own since it
-// links in most of sigstore-go, which keys do not need.
+// Package keyless checks signatures that were made with a short-lived certificate.
+//
+// It takes the certificate and timestamp authorities from sigstore-go, and leaves out that library's package verify:
+// that links in Rekor's clients and gRPC, whose templates keep the linker from dropping any method of the whole binary.
 package keyless
 
 import (
 	"bytes"
-	"crypto/sha256"
+	"crypto"
+	"crypto/x509"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
-	protobundle "github.com/sigstore/protobuf-specs/gen/pb-go/bundle/v1"
+	bundle "github.com/sigstore/protobuf-specs/gen/pb-go/bundle/v1"
 	common "github.com/sigstore/protobuf-specs/gen/pb-go/common/v1"
 	rekor "github.com/sigstore/protobuf-specs/gen/pb-go/rekor/v1"
-	"github.com/sigstore/sigstore-go/pkg/bundle"
+	"github.com/sigstore/sigstore-go/pkg/fulcio/certificate"
 	"github.com/sigstore/sigstore-go/pkg/root"
-	"github.com/sigstore/sigstore-go/pkg/verify"
+	"github.com/sigstore/sigstore/pkg/cryptoutils"
+	sigstore "github.com/sigstore/sigstore/pkg/signature"
+	"github.com/tidwall/gjson"
+	"google.golang.org/protobuf/encoding/protojson"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/signature"
@@ -45,89 +53,110 @@ func NewAuthority(data map[string]string) (signature.Authority, error) {
 	if err != nil {
 		return nil, signature.Untrustedf("the ConfigMap %s holds no trusted root: %w", ConfigMap, err)
 	}
-	return func(s signature.Signature, digest string, identities []v1.Identity) (v1.Identity, error) {
-		return identify(trusted, s, digest, identities)
+	return func(s signature.Signature, identities []v1.Identity) (v1.Identity, error) {
+		id, err := identify(trusted, s)
+		if err == nil && !slices.Contains(identities, id) {
+			err = fmt.Errorf("one is by %q of %q", id.Subject, id.Issuer)
+		}
+		return id, err
 	}, nil
 }
 
-func identify(trusted root.TrustedMaterial, s signature.Signature, digest string, identities []v1.Identity) (none v1.Identity, err error) {
-	signed, artifact := &bundle.Bundle{}, verify.WithArtifact(bytes.NewReader(s.Payload))
-	if s.Bundle == nil {
-		signed, err = bundleOf(s)
-	} else {
-		algorithm, text, _ := strings.Cut(digest, ":")
-		sum, _ := hex.DecodeString(text) // A registry client has parsed it.
-		artifact, err = verify.WithArtifactDigest(algorithm, sum), signed.UnmarshalJSON(s.Bundle)
-	}
+func identify(trusted root.TrustedMaterial, s signature.Signature) (none v1.Identity, _ error) {
+	material, err := materialOf(s)
 	if err != nil {
-		return none, err
+		return none, fmt.Errorf("one is malformed: %w", err)
+	}
+	encoded := material.GetCertificate()
+	if chain := material.GetX509CertificateChain().GetCertificates(); len(chain) > 0 {
+		encoded = chain[0]
+	}
+	leaf, err := x509.ParseCertificate(encoded.GetRawBytes())
+	if err != nil {
+		return none, errors.New("one has no certificate")
+	}
+	if s.Bytes() == nil || !s.IsBy(leaf.PublicKey) {
+		return none, errors.New("one does not match its certificate")
 	}
 	// The certificate has long expired, so a log or a timestamp authority must say when it was used.
-	options := []verify.VerifierOption{verify.WithObserverTimestamps(1)}
-	if len(signed.GetVerificationMaterial().GetTlogEntries()) > 0 && len(trusted.RekorLogs()) > 0 {
-		options = append(options, verify.WithTransparencyLog(1))
+	times := signedAt(trusted, material, s.Bytes())
+	if len(times) == 0 {
+		return none, errors.New("one has no timestamp or log entry that the trusted root confirms")
 	}
-	verifier, err := verify.NewVerifier(trusted, options...)
-	if err != nil {
-		return none, err
-	}
-	var wanted []verify.PolicyOption
-	for _, id := range identities {
-		identity, err := verify.NewShortCertificateIdentity(id.Issuer, "", id.Subject, "")
-		if err != nil {
-			return none, err
+	// Go does not know the kind of name in a username's certificate, which the summary reads.
+	leaf.UnhandledCriticalExtensions = slices.DeleteFunc(leaf.UnhandledCriticalExtensions, cryptoutils.SANOID.Equal)
+	for _, at := range times {
+		if !slices.ContainsFunc(trusted.FulcioCertificateAuthorities(), func(issuer root.CertificateAuthority) bool {
+			_, err := issuer.Verify(leaf, at)
+			return err == nil
+		}) {
+			return none, errors.New("one has a certificate that is not from the trusted root, or was not valid at the time")
 		}
-		wanted = append(wanted, verify.WithCertificateIdentity(identity))
 	}
-	result, err := verifier.Verify(signed, verify.NewPolicy(artifact, wanted...))
-	if err != nil {
-		return none, err
-	}
-	return v1.Identity{Issuer: result.VerifiedIdentity.Issuer.Issuer, Subject: result.VerifiedIdentity.SubjectAlternativeName.SubjectAlternativeName}, nil
+	summary, err := certificate.SummarizeCertificate(leaf)
+	return v1.Identity{Issuer: summary.Issuer, Subject: summary.SubjectAlternativeName}, err
 }
 
-// bundleOf puts a layer of the .sig tag into the only form that the library reads.
-func bundleOf(s signature.Signature) (*bundle.Bundle, error) {
-	const prefix = "dev.sigstore.cosign/"
-	certificate, _ := pem.Decode([]byte(s.Annotations[prefix+"certificate"]))
-	if certificate == nil {
-		return nil, errors.New("a signature has no certificate")
-	}
-	material := &protobundle.VerificationMaterial{Content: &protobundle.VerificationMaterial_X509CertificateChain{
-		X509CertificateChain: &common.X509CertificateChain{Certificates: []*common.X509Certificate{{RawBytes: certificate.Bytes}}},
-	}}
-	if text := s.Annotations[prefix+"bundle"]; text != "" {
-		entry, err := logEntry(text)
-		if err != nil {
-			return nil, fmt.Errorf("a signature's log entry: %w", err)
+// signedAt returns the times at which a trusted party has seen these very bytes.
+func signedAt(trusted root.TrustedMaterial, material *bundle.VerificationMaterial, raw []byte) (times []time.Time) {
+	for _, stamp := range material.GetTimestampVerificationData().GetRfc3161Timestamps() {
+		for _, authority := range trusted.TimestampingAuthorities() {
+			if confirmed, err := authority.Verify(stamp.GetSignedTimestamp(), raw); err == nil {
+				times = append(times, confirmed.Time)
+			}
 		}
-		material.TlogEntries = []*rekor.TransparencyLogEntry{entry}
+	}
+	for _, entry := range material.GetTlogEntries() {
+		if isPromised(trusted, entry) && isEntryOf(entry.GetCanonicalizedBody(), raw) {
+			times = append(times, time.Unix(entry.GetIntegratedTime(), 0))
+		}
+	}
+	return times
+}
+
+// isPromised checks the log's signature of an entry and its time.
+func isPromised(trusted root.TrustedMaterial, entry *rekor.TransparencyLogEntry) bool {
+	id, at := hex.EncodeToString(entry.GetLogId().GetKeyId()), time.Unix(entry.GetIntegratedTime(), 0)
+	log := trusted.RekorLogs()[id]
+	if log == nil || at.Before(log.ValidityPeriodStart) || !log.ValidityPeriodEnd.IsZero() && at.After(log.ValidityPeriodEnd) {
+		return false
+	}
+	signed := fmt.Sprintf(`{"body":%q,"integratedTime":%d,"logID":%q,"logIndex":%d}`,
+		base64.StdEncoding.EncodeToString(entry.GetCanonicalizedBody()), at.Unix(), id, entry.GetLogIndex())
+	verifier, err := sigstore.LoadVerifier(log.PublicKey, crypto.SHA256)
+	return err == nil && verifier.VerifySignature(bytes.NewReader(entry.GetInclusionPromise().GetSignedEntryTimestamp()), strings.NewReader(signed)) == nil
+}
+
+// isEntryOf knows the two kinds of entry that cosign makes: hashedrekord and dsse.
+func isEntryOf(body, raw []byte) bool {
+	return slices.ContainsFunc(gjson.GetManyBytes(body, "spec.signature.content", "spec.signatures.0.signature"), func(logged gjson.Result) bool {
+		return logged.Str != "" && logged.Str == base64.StdEncoding.EncodeToString(raw)
+	})
+}
+
+// materialOf gives both formats the form of the second.
+func materialOf(s signature.Signature) (*bundle.VerificationMaterial, error) {
+	if s.Bundle != nil {
+		var whole bundle.Bundle
+		err := protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(s.Bundle, &whole)
+		return whole.GetVerificationMaterial(), err
+	}
+	const prefix = "dev.sigstore.cosign/"
+	material := &bundle.VerificationMaterial{}
+	if block, _ := pem.Decode([]byte(s.Annotations[prefix+"certificate"])); block != nil {
+		material.Content = &bundle.VerificationMaterial_Certificate{Certificate: &common.X509Certificate{RawBytes: block.Bytes}}
 	}
 	if text := s.Annotations[prefix+"rfc3161timestamp"]; text != "" {
 		var stamp struct{ SignedRFC3161Timestamp []byte }
 		if err := json.Unmarshal([]byte(text), &stamp); err != nil {
-			return nil, fmt.Errorf("a signature's timestamp: %w", err)
+			return nil, err
 		}
-		material.TimestampVerificationData = &protobundle.TimestampVerificationData{
+		material.TimestampVerificationData = &bundle.TimestampVerificationData{
 			Rfc3161Timestamps: []*common.RFC3161SignedTimestamp{{SignedTimestamp: stamp.SignedRFC3161Timestamp}},
 		}
 	}
-	raw, err := base64.StdEncoding.DecodeString(s.Annotations[signature.Annotation])
-	if err != nil {
-		return nil, fmt.Errorf("a signature: %w", err)
-	}
-	sum := sha256.Sum256(s.Payload)
-	return bundle.NewBundle(&protobundle.Bundle{
-		MediaType: "application/vnd.dev.sigstore.bundle+json;version=0.1", VerificationMaterial: material,
-		Content: &protobundle.Bundle_MessageSignature{MessageSignature: &common.MessageSignature{
-			MessageDigest: &common.HashOutput{Algorithm: common.HashAlgorithm_SHA2_256, Digest: sum[:]}, Signature: raw,
-		}},
-	})
-}
-
-func logEntry(text string) (*rekor.TransparencyLogEntry, error) {
-	var (
-		promise struct {
+	if text := s.Annotations[prefix+"bundle"]; text != "" {
+		var promise struct {
 			SignedEntryTimestamp []byte
 			Payload              struct {
 				Body                     []byte
@@ -135,19 +164,15 @@ func logEntry(text string) (*rekor.TransparencyLogEntry, error) {
 				LogID                    string
 			}
 		}
-		body struct{ Kind, APIVersion string }
-	)
-	if err := json.Unmarshal([]byte(text), &promise); err != nil {
-		return nil, err
+		if err := json.Unmarshal([]byte(text), &promise); err != nil {
+			return nil, err
+		}
+		logged := promise.Payload
+		id, _ := hex.DecodeString(logged.LogID) // What is left of it names no trusted log.
+		material.TlogEntries = []*rekor.TransparencyLogEntry{{
+			LogIndex: logged.LogIndex, LogId: &common.LogId{KeyId: id}, IntegratedTime: logged.IntegratedTime, CanonicalizedBody: logged.Body,
+			InclusionPromise: &rekor.InclusionPromise{SignedEntryTimestamp: promise.SignedEntryTimestamp},
+		}}
 	}
-	logged := promise.Payload
-	id, err := hex.DecodeString(logged.LogID)
-	if err := errors.Join(err, json.Unmarshal(logged.Body, &body)); err != nil {
-		return nil, err
-	}
-	return &rekor.TransparencyLogEntry{
-		LogIndex: logged.LogIndex, LogId: &common.LogId{KeyId: id}, IntegratedTime: logged.IntegratedTime, CanonicalizedBody: logged.Body,
-		KindVersion:      &rekor.KindVersion{Kind: body.Kind, Version: body.APIVersion},
-		InclusionPromise: &rekor.InclusionPromise{SignedEntryTimestamp: promise.SignedEntryTimestamp},
-	}, nil
+	return material, nil
 }
