@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
 )
@@ -34,8 +35,10 @@ func TestGettingStarted(t *testing.T) {
 func TestTheManualsMetricsAndAlertsExist(t *testing.T) {
 	t.Parallel()
 	operator := harness.NewOperator("measured", "1.0.0").WithAdmission("measured.example.com", "widgets")
-	cluster.Publish(t, "measured", operator.FS())
-	cluster.Install(t, operator)
+	cluster.Publish(t, "measured", operator.FS(), harness.NewOperator("measured", "1.1.0").FS())
+	ext := cluster.Apply(t, "measured", harness.Package("measured", "1.0.0"))
+	ext.Ready()
+	held(ext.Edit(harness.Package("measured", ""), upgradePolicy("{approval: Manual}")), v1.PendingApprovalRequired, "1.1.0")
 	served := strings.Join(slices.Collect(maps.Keys(cluster.Metrics(t))), "\n")
 
 	page, err := os.ReadFile(fixtures.Project(t, "docs", "operating.md"))

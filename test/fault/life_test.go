@@ -19,6 +19,7 @@ import (
 	"olmx.dev/olmx/internal/cluster/kube"
 	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/install"
+	"olmx.dev/olmx/internal/plan/live"
 	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/test/harness"
 )
@@ -119,6 +120,11 @@ func (l life) state(t require.TestingT) (state []string) {
 	for name, obj := range l.ext.Objects(harness.FromCache()) {
 		stored, _, _ := unstructured.NestedStringSlice(obj.Object, "status", "storedVersions")
 		labels := obj.GetLabels()
+		// Which binding has the marker depends on the hashes in their names.
+		if _, marked := labels[live.MarkerLabel]; marked {
+			delete(labels, live.MarkerLabel)
+			add("marker", obj.GetKind())
+		}
 		delete(obj.Object, "metadata")
 		delete(obj.Object, "status")
 		add(name, labels, obj.Object, stored)

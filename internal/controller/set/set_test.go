@@ -139,7 +139,7 @@ func TestWorkedExample(t *testing.T) {
 	edited := olmx(1, strings.NewReplacer(`"one"`, `"two"`, `"enabled": [
                     "late"`, `"disabled": ["late"`).Replace(current), "diff", "-f", "-")
 	assert.Contains(t, edited, "+    ring: two")
-	assert.Contains(t, edited, "late (local-storage-policy.v1.0.0): leaves the set, and is removed; 2 to delete")
+	assert.Contains(t, edited, "late (local-storage-policy.v1.0.0): leaves the set, and is removed; 3 to delete")
 
 	// A module goes under the policy of the edit that disables it.
 	edit(`{"modules": {"hello": {"deletionPolicy": "KeepData"}}, "profiles": {"large": {"disabled": ["hello"], "config": null}}}`)
