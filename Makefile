@@ -3,9 +3,10 @@ export CGO_ENABLED := 0
 
 SHELL          := bash
 CONTROLLER_GEN := bin/tools/controller-gen
-GOLANGCI_LINT  := bin/tools/golangci-lint
+GOLANGCI_LINT  := bin/tools/golangci-lint-2.12.2/bin/golangci-lint
 FUZZTIME       ?= 30s
 SOAKTIME       ?= 5m
+SEQUENCES      ?= 500
 BENCH          ?= .
 ARCH           ?= amd64,arm64
 OLDEST         := 1.29.4
@@ -13,7 +14,7 @@ PLATFORMS      := linux/amd64,linux/arm64,darwin/amd64,darwin/arm64,windows/amd6
 DIST           := dist
 TRIMPATH       := true
 VERSION        :=
-GORELEASER     ?= $(or $(shell command -v goreleaser),bin/tools/conda/bin/goreleaser)
+GORELEASER     ?= $(or $(shell command -v goreleaser),bin/tools/goreleaser-2/bin/goreleaser)
 CONDA           = $(firstword $(shell command -v micromamba mamba conda))
 STAMP           = $(shell OLMX_VERSION='$(VERSION)' hack/version.sh --ldflags)
 
@@ -28,11 +29,14 @@ build: ## Build bin/olmx, bin/olmx-controller, bin/sandbox and bin/sample-operat
 demo: build ## Install, configure and upgrade a sample operator on the sandbox.
 	@hack/demo/demo.sh
 
+# The compiler, the linters and the control planes spend a third of their time collecting garbage. "make lint" does the vetting.
+test test-race test-oldest verify lint soak corpus: export GOGC ?= 400
+
 test: ## Run every test, end-to-end ones included.
-	go test -count=1 -timeout 15m ./...
+	go test -vet=off -count=1 -timeout 15m ./...
 
 test-quick: ## Run the tests that need no control plane.
-	go test -short ./...
+	go test -vet=off -short ./...
 
 # These packages work concurrently, and need no Kubernetes client, which would take minutes to compile again.
 test-race: export CGO_ENABLED := 1
@@ -58,8 +62,12 @@ bench: ## Measure speed and memory. $BENCH picks benchmarks by a regular express
 	go test -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench ./test/migration ./test/airgap
 	go test -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' ./internal/...
 
-soak: ## Disturb a cluster of extensions at random for $SOAKTIME.
+soak: ## Disturb a cluster for $SOAKTIME, stop olmx after each of its writes, and run $SEQUENCES sequences of the model.
 	go test -count=1 -timeout 2h -run TestSoak ./test/soak -v -for $(SOAKTIME)
+	go test -count=1 -timeout 2h -run TestAStopAfterAnyWrite ./test/fault -every 1
+	go test -count=1 -timeout 2h -run TestEveryInterruption ./test/migration -every 1
+	@# A cluster slows down with the CRDs that sequences leave behind, so each batch gets a new one.
+	for seed in $$(seq 1 25 $(SEQUENCES)); do go test -count=1 -timeout 1h -run TestModel ./test/fault -seed $$seed -sequences 25 || exit; done
 
 race: export CGO_ENABLED := 1
 race: ## Run the unit tests, and the controller's end-to-end tests, under the race detector.
@@ -90,12 +98,15 @@ dist: $(GORELEASER) ## Write a release into dist: the CLI for $PLATFORMS, and th
 clean: ## Remove what was built.
 	rm -rf bin dist
 
-$(CONTROLLER_GEN): hack/tools/go.mod
-	go -C hack/tools build -o $(abspath $@) sigs.k8s.io/controller-tools/cmd/controller-gen
+$(CONTROLLER_GEN): go.mod
+	go build -o $@ sigs.k8s.io/controller-tools/cmd/controller-gen
 
-$(GOLANGCI_LINT): hack/tools/go.mod
-	go -C hack/tools build -o $(abspath $@) github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+# These come from conda-forge, since each would take minutes to compile. The directory's name is PACKAGE-VERSION.
+bin/tools/%/bin/golangci-lint:
+	$(call fetch,golangci-lint)
 
-bin/tools/conda/bin/goreleaser:
-	$(or $(CONDA),$(error install goreleaser, or micromamba, mamba or conda to fetch it)) create --yes --quiet \
-		--prefix '$(abspath bin/tools/conda)' --override-channels --channel conda-forge 'goreleaser>=2.11,<3'
+bin/tools/%/bin/goreleaser:
+	$(call fetch,goreleaser)
+
+fetch = $(or $(CONDA),$(error install micromamba, mamba or conda, which fetches $1)) create --yes --quiet \
+	--prefix '$(abspath bin/tools/$*)' --override-channels --channel conda-forge '$(subst $1-,$1=,$*)'

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -62,11 +63,13 @@ func (l life) live(want [][]string, disturb func(begin func())) {
 // mostWrites is more than any phase makes. The test fails if one gets that far.
 const mostWrites = 34
 
+var every = flag.Int64("every", 4, "stop after every Nth write only")
+
 func TestAStopAfterAnyWriteChangesNothingInTheEnd(t *testing.T) {
 	want := undisturbedStates(t)
 	var points atomic.Int64
 	t.Cleanup(func() { t.Logf("stopped the controller at %d points", points.Load()) })
-	for writes := int64(1); writes <= mostWrites; writes++ {
+	for writes := int64(mostWrites); writes > 0; writes -= *every {
 		t.Run(fmt.Sprint("write ", writes), func(t *testing.T) {
 			t.Parallel()
 			l := life{t, cluster.Extension(t, fmt.Sprintf("stopped-%02d", writes))}

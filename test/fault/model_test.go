@@ -28,7 +28,7 @@ import (
 )
 
 var (
-	sequences = flag.Int("sequences", 12, "how many sequences the model draws")
+	sequences = flag.Int("sequences", 6, "how many sequences the model draws")
 	firstSeed = flag.Int("seed", 1, "the seed of the first")
 )
 

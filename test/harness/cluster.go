@@ -58,7 +58,12 @@ func Main(m *testing.M, cluster *Cluster, opts sandbox.Options) {
 // Eventually repeats check until none of its assertions fails.
 func Eventually(t testing.TB, check func(t *assert.CollectT)) {
 	t.Helper()
-	require.EventuallyWithT(t, check, Patience, 25*time.Millisecond)
+	started := time.Now()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		// Many tests wait at once, and their polls would slow down what they wait for.
+		time.Sleep(min(time.Since(started)/8, 250*time.Millisecond))
+		check(t)
+	}, Patience, 25*time.Millisecond)
 }
 
 // Push pushes a bundle under a tag of its own, and returns that reference.
@@ -188,7 +193,7 @@ func Throughout(t testing.TB, check func() error) (stop func()) {
 			case <-done:
 				result <- check()
 				return
-			case <-time.After(5 * time.Millisecond):
+			case <-time.After(20 * time.Millisecond):
 			}
 		}
 	}()

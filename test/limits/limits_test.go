@@ -36,7 +36,7 @@ func newCLI(t *testing.T) cli {
 
 func (c cli) run(args ...string) (output string, code int) {
 	cmd := exec.Command("bash", append([]string{"-c", caps + ` && exec "$@"`, "bash", c.binary}, args...)...)
-	cmd.Env = append(os.Environ(), "XDG_CACHE_HOME="+c.TempDir(), "GOMAXPROCS=2")
+	cmd.Env = append(os.Environ(), "XDG_CACHE_HOME="+c.TempDir(), "GOMAXPROCS=2", "GOGC=")
 	out, err := cmd.CombinedOutput()
 	require.NotNil(c, cmd.ProcessState, "%v", err)
 	return string(out[:min(len(out), 2000)]), cmd.ProcessState.ExitCode()

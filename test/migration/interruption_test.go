@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"flag"
 	"fmt"
 	"testing"
 
@@ -10,10 +11,12 @@ import (
 	"olmx.dev/olmx/test/harness"
 )
 
-// Each lane has an operator of its own, and takes every third write as the point of interruption.
+var every = flag.Int("every", 5, "interrupt after every Nth write only")
+
+// Each lane has an operator of its own, and its share of the points of interruption.
 // It is not parallel, and so runs first, while the cluster has little for each check to list.
 func TestEveryInterruptionCanBeResumedOrRolledBack(t *testing.T) {
-	const lanes = 3
+	const lanes = 2
 	for lane := 1; lane <= lanes; lane++ {
 		t.Run(fmt.Sprint("lane ", lane), func(t *testing.T) {
 			t.Parallel()
@@ -37,7 +40,7 @@ func TestEveryInterruptionCanBeResumedOrRolledBack(t *testing.T) {
 			returned("after a whole move and its rollback")
 			t.Logf("a move has %d writes, and its rollback %d", forth, back)
 
-			for n := lane; n <= max(forth, back); n += lanes {
+			for n := lane * *every; n <= max(forth, back); n += lanes * *every {
 				m.apply(n)
 				when := fmt.Sprintf("interrupted after write %d: %.150s", n, m.writes[len(m.writes)-1])
 				m.rollback(0)

@@ -110,10 +110,10 @@ func (s *Sandbox) writeClientCertificate() error {
 		os.WriteFile(s.path(stateDir, clientCertFile), certPEM, 0o600), os.WriteFile(s.path(stateDir, clientKeyFile), keyPEM, 0o600))
 }
 
-// inside returns a command that runs in the node's namespaces, with none of the user's environment.
+// inside returns a command that runs in the node's namespaces, with none of the user's environment but GOGC.
 func (s *Sandbox) inside(command ...string) *exec.Cmd {
 	cmd := s.namespaces.Command(command...)
-	cmd.Env = []string{"HOME=/run", "TMPDIR=/run", "PATH=" + strings.Join([]string{
+	cmd.Env = []string{"HOME=/run", "TMPDIR=/run", "GOGC=" + os.Getenv("GOGC"), "PATH=" + strings.Join([]string{
 		"/run/bin", nodePrograms + "/conda/bin", nodePrograms + "/debian/usr/bin", nodePrograms + "/debian/usr/sbin",
 		"/usr/sbin", "/usr/bin", "/sbin", "/bin",
 	}, ":")}
