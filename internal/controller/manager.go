@@ -25,6 +25,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/controller/admission"
 	"olmx.dev/olmx/internal/controller/catalogs"
@@ -90,11 +91,11 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	if err != nil {
 		return err
 	}
-	certProvider := render.CertProvider(opts.CertProvider)
+	certProvider, decoded := render.CertProvider(opts.CertProvider), ledger.NewCache()
 	// One TLS port serves both: the Service leads its 443 there too.
 	secure := http.NewServeMux()
 	secure.Handle("/", catalogReconciler.Handler())
-	admission.Register(secure, admission.Options{Client: cluster, Scheme: mgr.GetScheme(), Namespace: opts.Namespace, Catalogs: store, CertProvider: certProvider})
+	admission.Register(secure, admission.Options{Client: cluster, Scheme: mgr.GetScheme(), Namespace: opts.Namespace, Catalogs: store, Cache: decoded, CertProvider: certProvider})
 	serve := func(name, address string, config *tls.Config, handler http.Handler) error {
 		server, err := serving.NewServer(name, address, config, handler)
 		if err != nil {
@@ -107,7 +108,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 		mgr.AddReadyzCheck("admission", certificate.Ready),
 		serve("webhook", opts.WebhookAddress, tlsConfig, secure),
 		serve("catalog", opts.CatalogAddress, nil, catalogReconciler.Handler()),
-		extension.Setup(mgr, extension.Options{Namespace: opts.Namespace, Catalogs: store, Images: images, CertProvider: certProvider, InCluster: inCluster()}),
+		extension.Setup(mgr, extension.Options{Namespace: opts.Namespace, Catalogs: store, Cache: decoded, Images: images, CertProvider: certProvider, InCluster: inCluster()}),
 		set.Setup(mgr),
 		dependency.Setup(mgr, store),
 	)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,7 +64,7 @@ func (p *Pipeline) History(ctx context.Context, ext *v1.ClusterExtension) (histo
 	}
 	if head.Requires == nil {
 		// Without its bundle it can still be repaired.
-		if b, _ := p.stored(ctx, ext.Name, head.Bundle.Digest); b != nil {
+		if b, _ := p.Ledger.Bundle(ctx, ext.Name, head.Bundle.Digest); b != nil {
 			history = plan.WithRequirements(history, b)
 		}
 	}
@@ -115,25 +114,13 @@ func (p *Pipeline) fetch(ctx context.Context, ext *v1.ClusterExtension, source r
 		return nil, source, err
 	}
 	pulled := Pulled{Ref: source.Pinned, Digest: source.Digest}
-	if pulled.Bundle, err = p.stored(ctx, ext.Name, source.Digest); err == nil && pulled.Bundle == nil {
+	if pulled.Bundle, err = p.Ledger.Bundle(ctx, ext.Name, source.Digest); err == nil && pulled.Bundle == nil {
 		pulled, err = p.Pull(ctx, ext, cmp.Or(source.Pinned, source.Image))
 	}
 	if err == nil {
 		source, err = pulled.Identify(source)
 	}
 	return pulled.Bundle, source, err
-}
-
-func (p *Pipeline) stored(ctx context.Context, extension, digest string) (*bundle.Bundle, error) {
-	ids, err := p.Ledger.StoredBundles(ctx, extension)
-	if !slices.Contains(ids, release.BundleID(digest)) {
-		return nil, err
-	}
-	data, err := p.Ledger.Bundle(ctx, extension, digest)
-	if data == nil {
-		return nil, err
-	}
-	return bundle.Decode(data)
 }
 
 // parsing lets one bundle be parsed at a time, which is what bounds the controller's peak memory.
@@ -148,7 +135,7 @@ func (p *Pipeline) PullImage(ctx context.Context, images *image.Client, extensio
 		return Pulled{}, err
 	}
 	defer func() { err = errors.Join(err, content.Close()) }()
-	loaded, _ := p.stored(ctx, extension, content.Digest) // If that fails, the image has the same.
+	loaded, _ := p.Ledger.Bundle(ctx, extension, content.Digest) // If that fails, the image has the same.
 	if loaded == nil {
 		parsing.Lock()
 		defer parsing.Unlock()

@@ -33,6 +33,7 @@ type Options struct {
 	Namespace    string
 	CertProvider render.CertProvider
 	Catalogs     *catalog.Store
+	Cache        *ledger.Cache
 	// Pull gets a bundle that the ledger lacks. It may answer plan.ErrPulling.
 	Pull func(ctx context.Context, ext *v1.ClusterExtension, ref string) (Pulled, error)
 	// Verify checks an image's signatures. It may answer plan.ErrPulling. Without it, only recorded verdicts count.
@@ -61,7 +62,7 @@ func New(opts Options) *Pipeline {
 	opts.Reader = cmp.Or[observe.Reader](opts.Reader, observe.Direct{Client: opts.Client})
 	opts.Clock = cmp.Or[clock.PassiveClock](opts.Clock, clock.RealClock{})
 	opts.Catalogs = cmp.Or(opts.Catalogs, catalog.NewStore())
-	store := ledger.New(opts.Client, opts.Namespace)
+	store := cmp.Or(opts.Cache, ledger.NewCache()).Ledger(opts.Client, opts.Namespace)
 	return &Pipeline{
 		Options: opts, Ledger: store,
 		Observer: &observe.Observer{Client: opts.Client, Reader: opts.Reader, Ledger: store},

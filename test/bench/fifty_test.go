@@ -32,7 +32,8 @@ import (
 )
 
 var (
-	rest = flag.Duration("rest", time.Minute, "how long to watch for writes at rest")
+	rest     = flag.Duration("rest", time.Minute, "how long to watch for writes at rest")
+	profiles = flag.String("profiles", "", "a directory for the controller's profiles of the install and the config changes")
 
 	ctx = context.Background()
 )
@@ -77,7 +78,8 @@ func benchmarkFifty(b *testing.B, order func([]string)) {
 	operators, deployments := fifty(b, order)
 	floor, floorRequests := applyWithKubectl(b, operators, deployments)
 
-	cluster := harness.New(b, sandbox.Options{Audit: true})
+	profiler := newProfiler(b)
+	cluster := harness.New(b, sandbox.Options{Audit: true, ControllerArgs: profiler.flags()})
 	cluster.ServeCatalog(b, "real", os.DirFS(fixtures.Path(b, "catalog")))
 	var (
 		manifests [][]byte
@@ -91,7 +93,11 @@ func benchmarkFifty(b *testing.B, order func([]string)) {
 	}
 	writes := cluster.RecordWrites(b)
 	requests := countRequests(b, cluster)
+	profiler.start("install", floor)
+	serverCPU, controllerCPU := cpuSince(b, cluster.APIServerPID()), cpuSince(b, cluster.Controller.PID())
 	took := timeUntilAvailable(b, cluster, manifests, deployments)
+	b.ReportMetric(serverCPU(), "server-cpu-s")
+	b.ReportMetric(controllerCPU(), "olmx-cpu-s")
 	cluster.AwaitReconciled(b, names...)
 	b.ReportMetric(requests()/floorRequests, "x-floor-requests")
 	b.ReportMetric(floor.Seconds(), "floor-s")
@@ -99,6 +105,7 @@ func benchmarkFifty(b *testing.B, order func([]string)) {
 	b.ReportMetric(took.Seconds()/floor.Seconds(), "x-floor")
 	b.ReportMetric(float64(len(withoutDryRuns(writes()))), "install-writes")
 
+	profiler.start("changes", 5*time.Second)
 	measureConfigChanges(b, cluster, operators)
 	_, peak := cluster.Memory(b)
 	b.ReportMetric(peak, "peak-MB")
@@ -137,8 +144,10 @@ func applyWithKubectl(b *testing.B, operators []harness.RealBundle, deployments 
 			}
 		}
 	}
-	count := countRequests(b, cluster)
-	return timeUntilAvailable(b, cluster, manifests, deployments), count()
+	count, serverCPU := countRequests(b, cluster), cpuSince(b, cluster.APIServerPID())
+	took := timeUntilAvailable(b, cluster, manifests, deployments)
+	b.ReportMetric(serverCPU(), "floor-server-cpu-s")
+	return took, count()
 }
 
 var requestSeries = regexp.MustCompile(`(?m)^apiserver_request_total\{.*,resource="([^"]*)".*subresource="([^"]*)",verb="(\w+)".*\} (\S+)$`)

@@ -229,3 +229,6 @@ func (s *Sandbox) waitForControllerManager(ctx context.Context) error {
 		return err
 	})
 }
+
+// APIServerPID returns the process id of the API server.
+func (s *Sandbox) APIServerPID() int { return s.apiServer.cmd.Process.Pid }

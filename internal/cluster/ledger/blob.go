@@ -70,8 +70,8 @@ func (l *Ledger) putBlob(ctx context.Context, extension, id string, content func
 			},
 			Type: blobType, Immutable: new(true), Data: map[string][]byte{blobKey: part},
 		}
-		_, err := l.secrets.Create(ctx, secret, metav1.CreateOptions{})
-		if err := l.wrote(extension, entryOf(&secret.ObjectMeta), err); err != nil {
+		created, err := l.secrets.Create(ctx, secret, metav1.CreateOptions{})
+		if err := l.wrote(extension, entryOf(&created.ObjectMeta), err); err != nil {
 			return err
 		}
 	}

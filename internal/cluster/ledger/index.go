@@ -5,17 +5,14 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"sync"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 	helm "helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
 
-	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/release"
 )
 
@@ -180,55 +177,4 @@ func (x *index) extensionOf(secret string) (string, bool) {
 		}
 	}
 	return "", false
-}
-
-// cacheBytes bounds the heads kept in memory. One that has dropped out costs a single read.
-const cacheBytes = 4 << 20
-
-// heads caches the newest revision of the extensions that were reconciled last.
-type heads struct {
-	mu    sync.Mutex
-	lru   *simplelru.LRU[string, *release.Revision]
-	bytes int
-}
-
-func newHeads() *heads {
-	h := &heads{}
-	// NewLRU fails only for a size below one.
-	h.lru, _ = simplelru.NewLRU(math.MaxInt, func(_ string, rev *release.Revision) { h.bytes -= sizeOfRevision(rev) })
-	return h
-}
-
-func (h *heads) get(extension string) (*release.Revision, bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.lru.Get(extension)
-}
-
-func (h *heads) put(rev *release.Revision) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.lru.Remove(rev.Extension)
-	h.lru.Add(rev.Extension, rev)
-	for h.bytes += sizeOfRevision(rev); h.bytes > cacheBytes && h.lru.Len() > 1; {
-		h.lru.RemoveOldest()
-	}
-}
-
-func (h *heads) drop(extension string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.lru.Remove(extension)
-}
-
-// perObject is a guess at the bytes of an object's metadata.
-const perObject = 512
-
-func sizeOfRevision(r *release.Revision) int { return perObject + len(r.Config) + sizeOf(r.Objects) }
-
-func sizeOf(objects []manifest.Object) (size int) {
-	for _, obj := range objects {
-		size += len(obj.Body) + perObject
-	}
-	return size
 }

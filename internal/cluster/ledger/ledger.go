@@ -17,6 +17,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/release"
 )
@@ -27,12 +28,15 @@ type Ledger struct {
 	namespace string
 	secrets   corev1client.SecretInterface
 	index     index
-	heads     *heads
+	cache     *Cache
 	key       hashKey
 }
 
 // New returns the ledger in a namespace.
-func New(client *kube.Client, namespace string) *Ledger {
+func New(client *kube.Client, namespace string) *Ledger { return NewCache().Ledger(client, namespace) }
+
+// Ledger returns the ledger in a namespace, with this cache.
+func (c *Cache) Ledger(client *kube.Client, namespace string) *Ledger {
 	return &Ledger{
 		namespace: namespace,
 		secrets:   client.Typed.CoreV1().Secrets(namespace),
@@ -40,15 +44,12 @@ func New(client *kube.Client, namespace string) *Ledger {
 			secrets:    client.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace),
 			extensions: map[string]map[string]entry{}, upToDate: map[string]bool{}, listings: map[string]*listing{},
 		},
-		heads: newHeads(),
+		cache: c,
 	}
 }
 
 // Head returns an extension's newest revision, or nil when there is none or it is lost.
 func (l *Ledger) Head(ctx context.Context, extension string) (*release.Revision, error) {
-	if head, ok := l.heads.get(extension); ok {
-		return head, nil
-	}
 	releases, err := l.releases(ctx, extension)
 	if err != nil || len(releases) == 0 {
 		return nil, err
@@ -57,9 +58,12 @@ func (l *Ledger) Head(ctx context.Context, extension string) (*release.Revision,
 	if newest.state == release.Superseded || newest.state == release.Failed {
 		return nil, nil // What came after it has been deleted.
 	}
+	if known, ok := l.cache.get(extension, newest); ok {
+		return known.head, nil
+	}
 	head, err := l.read(ctx, extension, newest)
 	if head != nil {
-		l.heads.put(head)
+		l.cache.putHead(newest, head)
 	}
 	return head, err
 }
@@ -137,12 +141,27 @@ func (l *Ledger) StoredBundles(ctx context.Context, extension string) (ids []str
 }
 
 // Bundle returns the stored bundle with this digest, or nil.
-func (l *Ledger) Bundle(ctx context.Context, extension, digest string) ([]byte, error) {
-	data, err := l.getBlob(ctx, extension, release.BundleID(digest))
+func (l *Ledger) Bundle(ctx context.Context, extension, digest string) (*bundle.Bundle, error) {
+	id := release.BundleID(digest)
+	entries, err := l.index.entries(ctx, extension)
+	i := slices.IndexFunc(entries, func(e entry) bool { return e.secret == partName(extension, id, 0) })
+	if i < 0 {
+		return nil, err
+	}
+	if known, ok := l.cache.get(extension, entries[i]); ok {
+		return known.bundle, nil
+	}
+	data, err := l.getBlob(ctx, extension, id)
 	if errors.Is(err, errNoBlob) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return data, err
+	decoded, err := bundle.Decode(data)
+	if err == nil {
+		l.cache.putBundle(extension, entries[i], decoded, len(data))
+	}
+	return decoded, err
 }
 
 // Deleted tells the ledger that one of its Secrets has gone. If that was someone else's doing, it returns the
@@ -166,7 +185,7 @@ func (l *Ledger) Deleted(secret string) (string, bool) {
 // forget drops what is cached of an extension, so that the next call reads the cluster.
 func (l *Ledger) forget(extension string) {
 	l.index.invalidate(extension)
-	l.heads.drop(extension)
+	l.cache.drop(extension)
 }
 
 func (l *Ledger) releases(ctx context.Context, extension string) ([]entry, error) {

@@ -98,9 +98,31 @@ func TestLedger(t *testing.T) {
 		for _, rev := range history {
 			assertSame(t, want, rev)
 		}
-		bundle, err := restarted().Bundle(ctx, "stored", want.Bundle.Digest)
+		blob, err := restarted().getBlob(ctx, "stored", release.BundleID(want.Bundle.Digest))
 		require.NoError(t, err)
-		assert.Equal(t, "a bundle", string(bundle))
+		assert.Equal(t, "a bundle", string(blob))
+	})
+
+	t.Run("a shared cache answers only for a Secret that has not changed", func(t *testing.T) {
+		cache, rev := NewCache(), sample(t, "shared")
+		encode := func() ([]byte, error) { return []byte(`{"format": 1, "csv": {}}`), nil }
+		require.NoError(t, cache.Ledger(client, namespace).Append(ctx, rev, encode))
+		head, err := cache.Ledger(client, namespace).Head(ctx, "shared")
+		require.NoError(t, err)
+		assert.Same(t, rev, head)
+		first, err := cache.Ledger(client, namespace).Bundle(ctx, "shared", rev.Bundle.Digest)
+		require.NoError(t, err)
+		again, err := cache.Ledger(client, namespace).Bundle(ctx, "shared", rev.Bundle.Digest)
+		require.NoError(t, err)
+		require.NotNil(t, first)
+		assert.Same(t, first, again)
+
+		amended := *rev
+		amended.State = release.Deployed
+		require.NoError(t, restarted().Amend(ctx, &amended))
+		head, err = cache.Ledger(client, namespace).Head(ctx, "shared")
+		require.NoError(t, err)
+		assert.Equal(t, release.Deployed, head.State)
 	})
 
 	t.Run("ten are kept, and the last healthy one", func(t *testing.T) {

@@ -65,22 +65,22 @@ func (l *Ledger) save(ctx context.Context, rev *release.Revision, exists bool) e
 		return err
 	}
 	stored.Labels = labels
-	if err := l.writeRelease(ctx, rev.Extension, stored, exists); err != nil {
-		return err
+	written, err := l.writeRelease(ctx, rev.Extension, stored, exists)
+	if err == nil {
+		l.cache.putHead(written, rev)
 	}
-	l.heads.put(rev)
-	return nil
+	return err
 }
 
-func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, exists bool) error {
+func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, exists bool) (entry, error) {
 	secret, err := toSecret(stored)
 	if err != nil {
-		return err
+		return entry{}, err
 	}
 	known, err := l.releases(ctx, extension)
 	switch i := slices.IndexFunc(known, func(e entry) bool { return e.secret == secret.Name }); {
 	case err != nil:
-		return err
+		return entry{}, err
 	case !exists:
 		secret, err = l.secrets.Create(ctx, secret, metav1.CreateOptions{})
 	case i < 0:
@@ -90,9 +90,10 @@ func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *hel
 		secret, err = l.secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	}
 	if err != nil {
-		return l.wrote(extension, entry{}, err)
+		return entry{}, l.wrote(extension, entry{}, err)
 	}
-	return l.wrote(extension, entryOf(&secret.ObjectMeta), nil)
+	written := entryOf(&secret.ObjectMeta)
+	return written, l.wrote(extension, written, nil)
 }
 
 // ConfirmHead asks the server whether head is still the newest revision. If it is not, someone else has been writing.
@@ -151,7 +152,8 @@ func (l *Ledger) close(ctx context.Context, extension string, e entry, state rel
 		return err
 	}
 	setState(stored, state)
-	return l.writeRelease(ctx, extension, stored, true)
+	_, err = l.writeRelease(ctx, extension, stored, true)
+	return err
 }
 
 // Purge deletes an extension's CAs and all of its revisions.
@@ -163,7 +165,7 @@ func (l *Ledger) Purge(ctx context.Context, extension string) error {
 	if err != nil {
 		return err
 	}
-	defer l.heads.drop(extension)
+	defer l.cache.drop(extension)
 	if err := l.deleteAll(ctx, extension, entries, func(e entry) bool { return !e.isDependent() }); err != nil {
 		return err
 	}

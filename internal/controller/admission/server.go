@@ -14,6 +14,7 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/cluster/observe"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/manifest"
@@ -29,12 +30,13 @@ type Options struct {
 	// Namespace is the controller's own.
 	Namespace    string
 	Catalogs     *catalog.Store
+	Cache        *ledger.Cache
 	CertProvider render.CertProvider
 }
 
 // Register adds the webhooks to mux.
 func Register(mux *http.ServeMux, opts Options) {
-	stages := pipeline.Options{Client: opts.Client, Namespace: opts.Namespace, CertProvider: opts.CertProvider, Catalogs: opts.Catalogs, Pull: neverPull}
+	stages := pipeline.Options{Client: opts.Client, Namespace: opts.Namespace, CertProvider: opts.CertProvider, Catalogs: opts.Catalogs, Cache: opts.Cache, Pull: neverPull}
 	// A review holds an object before and after, and the API server takes 3 MiB for one.
 	validations := newLimit(4, 7<<20)
 	mux.Handle(install.ExtensionsPath, validations.guard(admission.WithValidator[*v1.ClusterExtension](opts.Scheme, &extensions{stages})))

@@ -61,7 +61,7 @@ func (e *extensions) validate(ctx context.Context, ext *v1.ClusterExtension, may
 
 // render renders the bundle that the controller will choose, if the ledger has it. A tag is taken not to have moved.
 func (e *extensions) render(ctx context.Context, ext *v1.ClusterExtension) (*plan.Desired, string, error) {
-	stages := pipeline.New(e.Options) // With nothing cached: the leader writes the ledger, not this replica.
+	stages := pipeline.New(e.Options) // It lists the ledger anew, which the leader writes, not this replica.
 	history, err := stages.History(ctx, ext)
 	if err != nil {
 		return nil, "", err

@@ -24,6 +24,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/cluster/ledger"
 	"olmx.dev/olmx/internal/cluster/observe"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
@@ -40,6 +41,7 @@ type Options struct {
 	// Namespace is the controller's own.
 	Namespace    string
 	Catalogs     *catalog.Store
+	Cache        *ledger.Cache
 	Images       *image.Client
 	CertProvider render.CertProvider
 	// Clock times deadlines and certificates. It defaults to the real one.
@@ -103,7 +105,7 @@ func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue work
 	}, r.triggers.wake)
 	r.verdicts = &verdicts{ctx: ctx, verify: opts.Images.Verify, wake: r.triggers.wake, slots: make(chan struct{}, pullsAtOnce), checks: map[string]map[string]*check{}}
 	r.pipeline = pipeline.New(pipeline.Options{
-		Client: cluster, Namespace: opts.Namespace, CertProvider: opts.CertProvider,
+		Client: cluster, Namespace: opts.Namespace, CertProvider: opts.CertProvider, Cache: opts.Cache,
 		Catalogs: opts.Catalogs, Pull: r.pulls.get, Verify: r.verdicts.get, Reader: installed, Clock: opts.Clock, InCluster: opts.InCluster,
 	})
 	r.pipeline.Ledger.Preload()
