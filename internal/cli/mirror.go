@@ -153,7 +153,7 @@ func (m *mirrorCommand) toRegistry() error {
 			}
 		}
 	}
-	result.ImageMirrors = registry.Rules(list.cargo.Images)
+	result.ImageMirrors = registry.Rules(list.cargo, published)
 	return m.print(result)
 }
 

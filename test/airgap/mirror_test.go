@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"olmx.dev/olmx/internal/content/reference"
 	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
 )
@@ -104,6 +106,53 @@ func TestALaterRunStrandsNoCluster(t *testing.T) {
 	w.mirror("-f", app, "-f", w.extension("other", ""), "--catalog", old, "--to-dir", "kept")
 	w.mirror("-f", app, "--catalog", catalog, "--to-dir", "kept")
 	assertPath(w.mirror("--from-dir", "kept", "--to", inside.Host+"/new").Catalog)
+}
+
+func TestWhatAnEarlierRunPrintedStaysUsable(t *testing.T) {
+	w := newWorld(t)
+	inside, dropped := harness.NewRegistry(t), harness.NewRegistry(t)
+	first := w.operator("app", "1.0.0")
+	require.NoError(t, crane.Copy(first.Container().Image, dropped.Host+"/proxy:1"))
+	first.WithImage(dropped.Host + "/proxy:1")
+	args := []string{"-f", w.extension("app", ""), "--to", inside.Host, "--catalog"}
+	earlier := w.mirror(append(args, w.publish(false, first))...)
+	second := w.operator("app", "2.0.0")
+	catalog := w.publish(false, first, second)
+	later := w.mirror(append(args, catalog)...)
+	assert.Equal(t, earlier.ImageMirrors, later.ImageMirrors, "a cluster may still run the first")
+
+	replaced := digest(t, second.Container().Image)
+	require.NoError(t, crane.Copy(first.Container().Image, second.Container().Image))
+	w.mirror(append(args, catalog)...)
+	for _, pinned := range []string{earlier.Catalog, later.copyOf(w.Host + "/app@" + replaced)} {
+		assert.Equal(t, reference.DigestOf(pinned), digest(t, strings.Replace(pinned, "@sha256:", ":digest-", 1)), "it has a tag")
+	}
+}
+
+func TestARegistryThatHidesWhatItLacks(t *testing.T) {
+	w := newWorld(t)
+	inside := harness.NewRegistry(t)
+	var (
+		created    sync.Map
+		unreadable atomic.Bool
+	)
+	inside.Intercept(func(answer http.ResponseWriter, request *http.Request) bool {
+		if repository, _, uploads := strings.Cut(request.URL.Path, "/blobs/uploads"); uploads {
+			created.Store(repository, true)
+		}
+		repository, _, isManifest := strings.Cut(request.URL.Path, "/manifests/")
+		_, exists := created.Load(repository)
+		hidden := isManifest && request.Method == http.MethodGet && (!exists || unreadable.Load())
+		if hidden {
+			answer.WriteHeader(http.StatusUnauthorized)
+		}
+		return hidden
+	})
+	args := []string{"-f", w.extension("app", ""), "--catalog", w.publish(false, w.operator("app", "1.0.0")), "--to", inside.Host}
+	assert.Contains(t, w.olmx("versions", "app", "--catalog", w.mirror(args...).Catalog), "1.0.0")
+
+	unreadable.Store(true)
+	assert.Contains(t, w.fails(2, append([]string{"mirror"}, args...)...), "read what earlier runs have published")
 }
 
 func TestMissingImagesAreListedAndARunGoesOn(t *testing.T) {

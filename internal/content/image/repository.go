@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"olmx.dev/olmx/internal/content/reference"
@@ -23,6 +24,9 @@ import (
 
 // ErrNotFound matches a registry's word that it lacks a repository or a manifest.
 var ErrNotFound = errors.New("not found")
+
+// ErrDenied matches a registry's refusal to show a manifest. Some say the same of a repository that they lack.
+var ErrDenied = errors.New("denied")
 
 // Manifest is an image's manifest, or an index, byte for byte.
 type Manifest struct {
@@ -88,8 +92,13 @@ func identify(repository name.Repository, identifier string) name.Reference {
 }
 
 func explainAbsence(err error, repository name.Repository) error {
-	if answer, ok := errors.AsType[*transport.Error](err); ok && answer.StatusCode == http.StatusNotFound {
-		return message.Errorf(ErrNotFound, "%w", explain(err, repository))
+	if answer, ok := errors.AsType[*transport.Error](err); ok {
+		switch answer.StatusCode {
+		case http.StatusNotFound:
+			return message.Errorf(ErrNotFound, "%w", explain(err, repository))
+		case http.StatusUnauthorized, http.StatusForbidden:
+			return message.Errorf(ErrDenied, "%w", explain(err, repository))
+		}
 	}
 	return explain(err, repository)
 }
@@ -175,6 +184,11 @@ func (w *Writer) PutBlob(ctx context.Context, blob ociv1.Descriptor, holder *Wri
 		layer = &remote.MountableLayer{Layer: layer, Reference: holder.source.repository.Digest(blob.Digest.String())}
 	}
 	return explain(w.pusher.Upload(ctx, w.source.repository, layer), w.source.repository)
+}
+
+// Create uploads a blob of two bytes, with which a registry makes the repository.
+func (w *Writer) Create(ctx context.Context) error {
+	return explain(w.pusher.Upload(ctx, w.source.repository, static.NewLayer([]byte("{}"), types.OCIConfigJSON)), w.source.repository)
 }
 
 type streamed struct {

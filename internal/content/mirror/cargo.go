@@ -3,24 +3,14 @@
 package mirror
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"slices"
 	"strings"
-	"testing/fstest"
-
-	"github.com/tidwall/gjson"
-	"github.com/tidwall/sjson"
 
 	"olmx.dev/olmx/internal/content/catalog"
-	"olmx.dev/olmx/internal/content/image"
-	"olmx.dev/olmx/internal/content/reference"
 )
 
 const cargoFormat = 1
@@ -35,6 +25,9 @@ type Cargo struct {
 	Catalogs []string `json:"catalogs,omitempty"`
 	// Outline has all the channels and edges of the bundles' packages.
 	Outline catalog.Excerpt `json:"outline"`
+
+	// origins are the registries that a published cargo came from. It has no Images to tell them by.
+	origins []string
 }
 
 // Bundle is one bundle of a Cargo. One that no catalog names has only its Image.
@@ -122,99 +115,4 @@ func (c *Cargo) CheckPaths(ctx context.Context, earlier *Cargo) error {
 		return fmt.Errorf("clusters that have installed from this mirror could not upgrade:\n%s", strings.Join(lines, "\n"))
 	}
 	return nil
-}
-
-// CatalogTag is where the newest catalog is.
-func (r *Registry) CatalogTag() string { return r.Prefix + "/catalog:latest" }
-
-// Published returns the bundles of the registry's catalog, under their names there, and that catalog by digest. Both
-// are empty before the first run.
-func (r *Registry) Published(ctx context.Context) (_ *Cargo, pinned string, _ error) {
-	cargo := NewCargo()
-	_, m, err := r.Client.Open(ctx, r.CatalogTag())
-	if errors.Is(err, image.ErrNotFound) {
-		return cargo, "", nil
-	} else if err != nil {
-		return nil, "", err
-	}
-	content, err := r.Client.PullCatalog(ctx, reference.RepositoryOf(r.CatalogTag())+"@"+m.Digest.String())
-	if err != nil {
-		return nil, "", err
-	}
-	defer content.Close()
-	var lines bytes.Buffer
-	index, err := catalog.Load(ctx, content.FS, &lines)
-	if err != nil {
-		return nil, "", err
-	}
-	if cargo.Outline, err = catalog.ReadExcerpt(&lines, func(string) bool { return true }); err != nil {
-		return nil, "", err
-	}
-	for _, p := range index.Packages() {
-		if p.Fault != "" {
-			return nil, "", fmt.Errorf("the package %s is broken there: %s", p.Name, p.Fault)
-		}
-		for _, b := range p.Bundles {
-			cargo.Bundles = append(cargo.Bundles, Bundle{p.Name, b.Name, b.Version, b.Image, cargo.Outline[p.Name].Bundles[b.Name]})
-		}
-	}
-	return cargo, content.Ref, nil
-}
-
-// Publish pushes the catalog of a cargo whose images are there, together with the bundles that were published before.
-// It returns the catalog by digest, or "" if no bundle is from a catalog, and the bundles that only stayed.
-func (r *Registry) Publish(ctx context.Context, cargo, published *Cargo) (pinned string, kept []Bundle, err error) {
-	all := NewCargo()
-	all.Outline.Add(cargo.Outline)
-	for _, b := range cargo.Bundles {
-		if b.Entry == nil {
-			continue
-		}
-		if b.Entry, err = r.relocate(b, cargo.Images); err != nil {
-			return "", nil, fmt.Errorf("bundle %s: %w", b.Name, err)
-		}
-		all.Bundles = append(all.Bundles, b)
-	}
-	if kept = all.Keep(published); len(all.Bundles) == 0 {
-		return "", nil, nil
-	}
-	entries := map[string]map[string]json.RawMessage{}
-	for _, b := range all.Bundles {
-		if entries[b.Package] == nil {
-			entries[b.Package] = map[string]json.RawMessage{}
-		}
-		entries[b.Package][b.Name] = b.Entry
-	}
-	files := fstest.MapFS{}
-	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		data, err := all.Outline.Prune(ctx, name, entries[name])
-		if err != nil {
-			return "", nil, fmt.Errorf("package %s: %w", name, err)
-		}
-		files[name+"/catalog.json"] = &fstest.MapFile{Data: data}
-	}
-	if _, err := catalog.Load(ctx, files, io.Discard); err != nil {
-		return "", nil, err
-	}
-	pinned, err = r.Client.PushCatalog(ctx, files, r.CatalogTag())
-	return pinned, kept, err
-}
-
-// relocate makes a bundle's entry name the copies, and the bundle by digest, so that a signature of the catalog vouches for it.
-func (r *Registry) relocate(b Bundle, digests map[string]string) (json.RawMessage, error) {
-	own, ok := reference.Parse(b.Image)
-	if own.Tag, own.Digest = "", digests[b.Image]; !ok || own.Digest == "" {
-		return nil, fmt.Errorf("%s is not among the images that were copied", b.Image)
-	}
-	entry, err := sjson.SetBytes(b.Entry, "image", r.copyOf(own).String())
-	for i, related := range gjson.GetBytes(entry, "relatedImages").Array() {
-		text := related.Get("image").Str
-		if ref, ok := reference.Parse(text); ok && err == nil {
-			if text == b.Image {
-				ref = own
-			}
-			entry, err = sjson.SetBytes(entry, fmt.Sprintf("relatedImages.%d.image", i), r.copyOf(ref).String())
-		}
-	}
-	return entry, err
 }

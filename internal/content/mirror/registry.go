@@ -36,16 +36,25 @@ func (r *Registry) mirrorOf(ref reference.Reference) reference.Mirror {
 	return reference.Mirror{From: ref.Registry(), To: r.Prefix + "/" + hostAsPath.Replace(strings.ToLower(ref.Registry()))}
 }
 
-// Rules returns the mirrors that lead to the copies of images.
-func (r *Registry) Rules(images map[string]string) []reference.Mirror {
-	rules := []reference.Mirror{}
-	for text := range images {
-		if ref, ok := reference.Parse(text); ok {
-			rules = append(rules, r.mirrorOf(ref))
+// Rules returns the mirrors that lead to the copies of the cargos' images.
+func (r *Registry) Rules(cargos ...*Cargo) (rules []reference.Mirror) {
+	for _, host := range originsOf(cargos...) {
+		rules = append(rules, r.mirrorOf(reference.Reference{Repository: host}))
+	}
+	return rules
+}
+
+func originsOf(cargos ...*Cargo) (hosts []string) {
+	for _, cargo := range cargos {
+		hosts = append(hosts, cargo.origins...)
+		for text := range cargo.Images {
+			if ref, ok := reference.Parse(text); ok {
+				hosts = append(hosts, ref.Registry())
+			}
 		}
 	}
-	slices.SortFunc(rules, func(a, b reference.Mirror) int { return cmp.Compare(a.From, b.From) })
-	return slices.Compact(rules)
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
 }
 
 func (r *Registry) copyOf(ref reference.Reference) reference.Reference {
@@ -68,9 +77,22 @@ func (r *Registry) writer(repository string) (*image.Writer, error) {
 // tagOf gives a tag to an image that is named by digest, since many registries delete what has none.
 func tagOf(at reference.Reference, m *image.Manifest) string {
 	if at.Digest != "" && m.Subject == nil {
-		return "digest-" + m.Digest.Hex
+		return ownTag(m)
 	}
 	return at.Tag
+}
+
+func ownTag(m *image.Manifest) string { return "digest-" + m.Digest.Hex }
+
+// keepTagged comes before a tag is moved. A cluster may name what it leaves by digest.
+func keepTagged(ctx context.Context, writer *image.Writer, tag string) error {
+	there, err := writer.Manifest(ctx, tag)
+	if errors.Is(err, image.ErrNotFound) || errors.Is(err, image.ErrDenied) || errors.Is(err, image.ErrInvalid) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return writer.PutManifest(ctx, there, ownTag(there))
 }
 
 func (r *Registry) has(ctx context.Context, at reference.Reference, m *image.Manifest) bool {
@@ -110,6 +132,10 @@ func (r *Registry) putManifest(ctx context.Context, at reference.Reference, m *i
 		}
 		if err != nil && !errors.Is(err, image.ErrNotFound) {
 			return fmt.Errorf("%s: %w", at.Tag, err)
+		}
+	} else if at.Tag != "" {
+		if err := keepTagged(ctx, writer, at.Tag); err != nil {
+			return err
 		}
 	}
 	return writer.PutManifest(ctx, m, tagOf(at, m))
