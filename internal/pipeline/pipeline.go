@@ -87,7 +87,16 @@ type Decision struct {
 }
 
 // Decide runs every stage that writes nothing.
-func (p *Pipeline) Decide(ctx context.Context, ext *v1.ClusterExtension) (d Decision, err error) {
+func (p *Pipeline) Decide(ctx context.Context, ext *v1.ClusterExtension) (Decision, error) {
+	d, err := p.follow(ctx, ext)
+	if err == nil && plan.GivesUp(ext, d.History, d.Plan, cmp.Or(d.Refusal, d.Choice.Unresolved), p.Clock.Now()) {
+		d = p.rollBack(ctx, ext, d)
+	}
+	return d, err
+}
+
+// follow decides on the next step towards the spec.
+func (p *Pipeline) follow(ctx context.Context, ext *v1.ClusterExtension) (d Decision, err error) {
 	if d.History, err = p.History(ctx, ext); err != nil {
 		return d, err
 	}
@@ -116,7 +125,8 @@ func (p *Pipeline) Decide(ctx context.Context, ext *v1.ClusterExtension) (d Deci
 
 // planWanted plans for the wanted bundle, unless the upgrade policy or a dependent holds it back.
 func (p *Pipeline) planWanted(ctx context.Context, ext *v1.ClusterExtension, history release.History, choice plan.Choice) (*plan.Plan, *plan.Hold, error) {
-	if steps, hold, err := p.planRollback(ctx, ext, history, choice); hold != nil || err != nil {
+	if hold := plan.HoldAfterRollback(ext, history, history.Head, choice, p.Catalogs); hold != nil {
+		steps, err := p.Plan(ctx, plan.Resume(ext, history))
 		return steps, hold, err
 	}
 	judged, hold, err := p.judge(ctx, ext, history, choice)
@@ -127,7 +137,7 @@ func (p *Pipeline) planWanted(ctx context.Context, ext *v1.ClusterExtension, his
 		return nil, hold, hold
 	case hold != nil:
 		steps, err := p.planCandidate(ctx, ext, history, *choice.Running)
-		return steps, hold, err
+		return steps, hold, hold.Explain(*choice.Running, err)
 	}
 	steps, err := p.planUnlessUnfit(ctx, ext, history, choice.Wanted)
 	if err == nil && judged != "" && steps.Revision.Bundle.Digest != judged {

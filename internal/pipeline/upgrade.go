@@ -14,6 +14,7 @@ import (
 	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/internal/plan/review"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 // shownSteps bounds the bundles that are pulled only so that the status can name their permissions.
@@ -31,15 +32,23 @@ func (p *Pipeline) judge(ctx context.Context, ext *v1.ClusterExtension, history 
 	}
 	known := p.knownFootprints(ext)
 	if installed := (plan.Candidate{Bundle: *history.Installed}); installed.Digest != "" {
-		// With today's config, so that only the bundle makes a difference. If that cannot be, all counts as new.
+		// With today's config, so that only the bundle makes a difference. If that cannot be, as it runs, or else all counts as new.
 		if proposal.Installed, err = known.get(ctx, p, ext, history, installed); errors.Is(err, plan.ErrPulling) {
 			return "", nil, err
+		} else if head := history.Head; err != nil && head != nil && head.WasHealthy() {
+			proposal.Installed, _ = review.NewFootprint(head.Bundle, head.Objects)
 		}
 	}
-	if proposal.Next, err = known.get(ctx, p, ext, history, choice.Wanted); err != nil || !plan.StartsUpgrade(history, proposal.Next.Bundle) {
+	proposal.Path = choice.Path(ext, p.Catalogs)
+	proposal.Next, err = known.get(ctx, p, ext, history, choice.Wanted)
+	if errors.Is(err, config.ErrInvalid) {
+		if hold := proposal.JudgeUnfit(err, p.Clock.Now()); hold != nil {
+			return "", hold, nil
+		}
+	}
+	if err != nil || !plan.StartsUpgrade(history, proposal.Next.Bundle) {
 		return "", nil, err
 	}
-	proposal.Path = choice.Path(ext, p.Catalogs)
 	proposal.Path[0].Bundle = proposal.Next.Bundle
 	hold := proposal.Judge(p.Clock.Now())
 	if hold == nil {
@@ -47,7 +56,7 @@ func (p *Pipeline) judge(ctx context.Context, ext *v1.ClusterExtension, history 
 	}
 	steps := []*review.Footprint{proposal.Next}
 	for _, candidate := range proposal.Path[1:min(len(proposal.Path), shownSteps)] {
-		if known.failed[candidate.Image] {
+		if known.failed[candidate.Image] != nil {
 			continue
 		}
 		switch step, err := known.get(ctx, p, ext, history, candidate); {
@@ -56,7 +65,7 @@ func (p *Pipeline) judge(ctx context.Context, ext *v1.ClusterExtension, history 
 		case step != nil:
 			steps = append(steps, step)
 		default:
-			known.failed[candidate.Image] = true // The failure shows once it is that step's turn.
+			known.failed[candidate.Image] = err // The failure shows once it is that step's turn.
 		}
 	}
 	hold.Show(proposal.Installed, steps)
@@ -68,7 +77,7 @@ type footprints struct {
 	// key changes with all that they were made from, and with an approval, which may be for what a tag names by now.
 	key     string
 	byImage map[string]*review.Footprint
-	failed  map[string]bool
+	failed  map[string]error
 }
 
 func (p *Pipeline) knownFootprints(ext *v1.ClusterExtension) footprints {
@@ -76,7 +85,7 @@ func (p *Pipeline) knownFootprints(ext *v1.ClusterExtension) footprints {
 	if known, ok := p.footprints.Load(ext.Name); ok && known.(footprints).key == key {
 		return known.(footprints)
 	}
-	known := footprints{key, map[string]*review.Footprint{}, map[string]bool{}}
+	known := footprints{key, map[string]*review.Footprint{}, map[string]error{}}
 	p.footprints.Store(ext.Name, known)
 	return known
 }
@@ -85,8 +94,13 @@ func (f footprints) get(ctx context.Context, p *Pipeline, ext *v1.ClusterExtensi
 	id := cmp.Or(candidate.Pinned, candidate.Image)
 	if footprint, known := f.byImage[id]; known {
 		return footprint, nil
+	} else if errors.Is(f.failed[id], config.ErrInvalid) {
+		return nil, f.failed[id] // Only a new spec changes that.
 	}
 	desired, err := p.Render(ctx, ext, history, candidate)
+	if errors.Is(err, config.ErrInvalid) {
+		f.failed[id] = err
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -105,39 +119,41 @@ func (p *Pipeline) Render(ctx context.Context, ext *v1.ClusterExtension, history
 	return plan.Render(ext, history, candidate, fetched, p.Input(ext, history), p.Catalogs)
 }
 
-// planRollback carries out spec.upgrade.onFailure. It returns no hold while that has nothing to do.
-func (p *Pipeline) planRollback(ctx context.Context, ext *v1.ClusterExtension, history release.History, choice plan.Choice) (*plan.Plan, *plan.Hold, error) {
-	head := history.Head
-	overdue := plan.IsOverdue(ext, history, p.Clock.Now()) && plan.IsHead(head, choice.Wanted.Bundle, p.Input(ext, history))
-	if !overdue && (head == nil || head.RolledBack == nil) {
-		return nil, nil, nil
+// rollBack carries out spec.upgrade.onFailure. If it cannot, the decision keeps its plan.
+func (p *Pipeline) rollBack(ctx context.Context, ext *v1.ClusterExtension, d Decision) Decision {
+	steps, err := p.planReturn(ctx, ext, d)
+	if d.Current = false; err != nil {
+		d.Refusal = fmt.Errorf("roll back to %s: %w", d.History.Installed.Name, err)
+		return d
 	}
-	path := choice.Path(ext, p.Catalogs)
-	hold := plan.HoldAfterRollback(ext, history, head, choice, path)
-	if !overdue && hold == nil {
-		return nil, nil, nil
+	d.Plan, d.Hold = steps, plan.HoldAfterRollback(ext, d.History, steps.Revision, d.Choice, p.Catalogs)
+	switch {
+	case d.Hold == nil: // What follows is for the next reconcile to say.
+		d.Refusal = fmt.Errorf("%s did not get healthy in time, and is being rolled back", d.History.Head.Bundle.Name)
+	case d.Hold.Tolerated:
+		d.Current, d.Refusal = true, nil
+	default:
+		d.Refusal = d.Hold
 	}
-	steps, err := p.Plan(ctx, plan.Resume(ext, history))
-	if err != nil || hold != nil || len(steps.Pending()) == 0 {
-		return steps, hold, err
-	}
+	return d
+}
+
+// planReturn plans the last healthy revision anew, with the config that it had.
+func (p *Pipeline) planReturn(ctx context.Context, ext *v1.ClusterExtension, d Decision) (*plan.Plan, error) {
 	revisions, err := p.Ledger.Revisions(ctx, ext.Name)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	asItWas := ext.DeepCopy()
 	if i := slices.IndexFunc(revisions, (*release.Revision).WasHealthy); i >= 0 {
 		asItWas.Spec.Config = &v1.ClusterExtensionConfig{Inline: &apiextensionsv1.JSON{Raw: revisions[i].Config}}
 	}
-	desired, err := p.Render(ctx, asItWas, history, plan.Candidate{Bundle: *history.Installed})
-	if err == nil {
-		desired.GiveUp(choice, path)
-		steps, err = p.Plan(ctx, desired)
-	}
+	desired, err := p.Render(ctx, asItWas, d.History, plan.Candidate{Bundle: *d.History.Installed})
 	if err != nil {
-		return nil, nil, fmt.Errorf("roll back to %s: %w", history.Installed.Name, err)
+		return nil, err
 	}
-	return steps, plan.HoldAfterRollback(ext, history, steps.Revision, choice, path), nil
+	desired.GiveUp(d.Choice)
+	return p.Plan(ctx, desired)
 }
 
 // PlanEnd returns the plan from today's cluster to the end of a decision's upgrade, for showing alone. No rollout takes

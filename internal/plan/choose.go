@@ -159,7 +159,7 @@ func fallback(ext *v1.ClusterExtension, history release.History, unresolved erro
 	head := history.Head
 	if installed := history.Installed; head == nil && installed != nil && installed.Digest != "" && allows(ext, *installed) {
 		return &Candidate{Bundle: *installed}
-	} else if head == nil {
+	} else if head == nil || tookConfigBack(ext, head) { // A catalog that is away must not bring a failed config back.
 		return nil
 	}
 	// Only a catalog knows what a channel holds, so while there is one, a change of channels is for it to judge.

@@ -1,10 +1,8 @@
 package plan
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,9 +11,11 @@ import (
 	"github.com/blang/semver/v4"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/plan/dependencies"
 	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/internal/plan/review"
+	"olmx.dev/olmx/internal/render/config"
 )
 
 // Hold is an upgrade that may not start yet.
@@ -59,24 +59,53 @@ type Proposal struct {
 
 // Judge returns nil if the first step of an upgrade may start now.
 func (p Proposal) Judge(now time.Time) *Hold {
-	ext, policy := p.Extension, p.Extension.Spec.UpgradePolicy()
-	hold := newHold(ext, p.History, p.Path)
-	opens, windowErr := nextOpening("spec.upgrade", policy.Window, now)
-	switch broken := p.BrokenDependents(); {
-	case len(broken) > 0:
+	hold := newHold(p.Extension, p.History, p.Path)
+	if broken := p.BrokenDependents(); len(broken) > 0 {
 		hold.Reason = v1.PendingDependents
 		hold.Message = fmt.Sprintf("%s; upgrade or remove that first, or annotate this extension %s=true", dependencies.Describe(broken), v1.AnnotationIgnoreRequirements)
-	case p.needsApproval():
-		hold.Reason = v1.PendingApprovalRequired
-		hold.Message = fmt.Sprintf(`it needs approval: run "olmx approve %s", or set the annotation %s to %s`, ext.Name, v1.AnnotationApproved, hold.Version)
+		return hold
+	}
+	return hold.byPolicy(p.Extension, p.needsApproval(), now)
+}
+
+// JudgeUnfit is Judge for a next bundle that refuses the config. While the policy would hold it anyway, and the spec
+// allows what runs, that is no failure yet.
+func (p Proposal) JudgeUnfit(refusal error, now time.Time) *Hold {
+	ext, next := p.Extension, p.Path[0].Bundle
+	approved := isApproved(ext, next) || strings.Contains(","+ext.Annotations[v1.AnnotationApproved], ","+next.Version+"@") // Its digest is unknown.
+	hold := newHold(ext, p.History, p.Path).byPolicy(ext, ext.Spec.UpgradePolicy().Approval == v1.UpgradeApprovalManual && !approved, now)
+	if hold == nil || !hold.Tolerated || next.Name == "" {
+		return nil
+	}
+	hold.Message += fmt.Sprintf("; but first mend the config, which %s refuses: %s", next.Name, message.Cut(refusal.Error(), maxRefusalBytes))
+	return hold
+}
+
+const maxRefusalBytes = 1024
+
+// byPolicy gives the hold its reason, or returns nil if spec.upgrade has none.
+func (h *Hold) byPolicy(ext *v1.ClusterExtension, needsApproval bool, now time.Time) *Hold {
+	switch opens, windowErr := nextOpening("spec.upgrade", ext.Spec.UpgradePolicy().Window, now); {
+	case needsApproval:
+		h.Reason = v1.PendingApprovalRequired
+		h.Message = fmt.Sprintf(`it needs approval: run "olmx approve %s", or set the annotation %s to %s`, ext.Name, v1.AnnotationApproved, h.Version)
 	case windowErr != nil:
-		hold.Reason, hold.Message = v1.PendingOutsideWindow, windowErr.Error()
+		h.Reason, h.Message = v1.PendingOutsideWindow, windowErr.Error()
 	case opens.After(now):
-		hold.Reason, hold.Message, hold.Until = v1.PendingOutsideWindow, "the window opens at "+opens.Format(time.RFC3339), opens
+		h.Reason, h.Message, h.Until = v1.PendingOutsideWindow, "the window opens at "+opens.Format(time.RFC3339), opens
 	default:
 		return nil
 	}
-	return hold
+	return h
+}
+
+// Explain words the failure, if any, to configure what runs meanwhile. A config that came with a new version is not
+// wrong for waiting with it.
+func (h *Hold) Explain(running Candidate, failure error) error {
+	if h.Tolerated || !errors.Is(failure, config.ErrInvalid) {
+		return failure
+	}
+	return fmt.Errorf("%w\nthe config waits with it, since %s refuses it: %s", h, running.Name, failure.Error())
 }
 
 func newHold(ext *v1.ClusterExtension, history release.History, path []Candidate) *Hold {
@@ -152,42 +181,4 @@ func PolicyWarnings(ext *v1.ClusterExtension) (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("the annotation %s is %.40q, which is no version such as 1.2.3, and approves nothing", v1.AnnotationApproved, value))
 	}
 	return warnings
-}
-
-// IsOverdue reports whether the head is an upgrade that spec.upgrade.onFailure gives up, unless its pods are ready.
-func IsOverdue(ext *v1.ClusterExtension, history release.History, now time.Time) bool {
-	head := history.Head
-	return ext.Spec.UpgradePolicy().OnFailure == v1.UpgradeFailureRollback && head != nil && !head.WasHealthy() && head.RolledBack == nil &&
-		history.Installed != nil && history.Installed.Digest != "" && direction(history, head.Bundle) == Upgrade && now.Sub(head.Created) >= ext.Spec.ProgressDeadline()
-}
-
-// circumstances changes with the spec, and with what the catalogs offer of the package.
-func circumstances(ext *v1.ClusterExtension, choice Choice, path []Candidate) string {
-	hash := sha256.New()
-	fmt.Fprintln(hash, ext.UID, ext.Generation, choice.Latest)
-	for _, step := range path {
-		if ext.Spec.Source.Catalog != nil {
-			fmt.Fprintln(hash, step.Name, step.Image)
-		}
-	}
-	return hex.EncodeToString(hash.Sum(nil)[:16])
-}
-
-// GiveUp marks a return to the last healthy revision as olmx's own answer to the head's failure.
-func (d *Desired) GiveUp(choice Choice, path []Candidate) {
-	failed := d.History.Head
-	d.Revision.RolledBack = &release.Failure{Bundle: failed.Bundle, Circumstances: circumstances(d.Extension, choice, path)}
-	d.Revision.Cause, d.Revision.Manager = fmt.Sprintf("automatic rollback from revision %d", failed.Number), ""
-}
-
-// HoldAfterRollback returns nil unless the head has returned from a failure, and nothing has changed since.
-func HoldAfterRollback(ext *v1.ClusterExtension, history release.History, head *release.Revision, choice Choice, path []Candidate) *Hold {
-	if head == nil || head.RolledBack == nil || head.RolledBack.Circumstances != circumstances(ext, choice, path) {
-		return nil
-	}
-	history.Head, path[0].Version = head, head.RolledBack.Bundle.Version
-	hold := newHold(ext, history, path)
-	hold.Reason, hold.Tolerated = v1.PendingRolledBack, hold.Tolerated && bytes.Equal(head.Config, ext.Spec.InlineConfig())
-	hold.Message = head.RolledBack.Bundle.Name + " did not get healthy in time, and was rolled back; olmx tries again once the spec or the catalog changes"
-	return hold
 }

@@ -108,6 +108,24 @@ func TestAnUpgradeWithNewPermissionsWaitsForApproval(t *testing.T) {
 	ext.Gone()
 }
 
+func TestAHeldUpgradeThatNeedsAnotherConfig(t *testing.T) {
+	t.Parallel()
+	renamed := harness.NewOperator("renaming", "2.0.0")
+	renamed.Deployment().Name = "second"
+	cluster.Publish(t, "renaming", harness.NewOperator("renaming", "1.0.0").FS(), renamed.FS())
+	ext := cluster.Apply(t, "renaming", harness.Package("renaming", "1.0.0"), harness.Config(`workloads: {renaming: {replicas: 1}}`), upgradePolicy("{approval: Manual}"))
+	ext.Runs("1.0.0")
+
+	// What nobody has approved takes nothing from what runs.
+	pending := held(ext.Edit(harness.Package("renaming", "")), v1.PendingApprovalRequired, "2.0.0").Status.PendingUpgrade
+	assert.Contains(t, pending.Message, "renaming.v2.0.0 refuses: workloads.renaming")
+	ext.Runs("1.0.0")
+
+	ext.Edit(harness.Package("renaming", "2.0.0"), harness.Config(`workloads: {second: {replicas: 1}}`)).Says(v1.ReasonBlocked, "olmx approve renaming", "the config waits with it")
+	// The config is no new permission.
+	ext.Edit(upgradePolicy("{approval: OnNewPermissions}")).Runs("2.0.0")
+}
+
 func TestTheManualsPolicyLimitsWhoMayApprove(t *testing.T) {
 	t.Parallel()
 	policy := slices.DeleteFunc(fixtures.CodeBlocks(t, "docs/upgrades.md", "yaml"), func(block string) bool { return !strings.Contains(block, "ValidatingAdmissionPolicy") })[0]

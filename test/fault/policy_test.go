@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/utils/ptr"
@@ -57,6 +59,46 @@ func TestWindowsAndAutomaticRollback(t *testing.T) {
 	fixed.CSV.Spec.Replaces, fixed.CSV.Spec.Skips = "timed.v1.0.0", []string{"timed.v1.1.0"}
 	catalogs.Replace(serve(t, append(releases, fixed)...))
 	assert.EqualValues(t, 5, ext.Runs("1.1.1").Status.Install.Revision, "1.1.0 was not tried again in the next window")
+	ext.Delete()
+}
+
+func TestARollbackNeedsNeitherTheCatalogNorAnApproval(t *testing.T) {
+	t.Parallel()
+	var clock shiftedClock
+	good, bad, fixed := harness.NewOperator("relapse", "1.0.0"), harness.NewOperator("relapse", "1.1.0").Broken(), harness.NewOperator("relapse", "1.1.1")
+	fixed.CSV.Spec.Replaces, fixed.CSV.Spec.Skips = "relapse.v1.0.0", []string{"relapse.v1.1.0"}
+	sources := serve(t, good, bad)
+	catalogs := catalog.NewStore(sources...)
+	start(t, setup{only: cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", "relapse")}, writes: unlimited, clock: &clock, catalogs: catalogs})
+	ext := cluster.Apply(t, "relapse", harness.Package("relapse", "1.0.0"), harness.Annotation(v1.AnnotationApproved, "1.1.0"), func(ext *v1.ClusterExtension) {
+		ext.Spec.Upgrade = &v1.UpgradePolicy{OnFailure: v1.UpgradeFailureRollback, Approval: v1.UpgradeApprovalManual}
+	})
+	heads := func(revision int64, state string) {
+		t.Helper()
+		ext.Await(func(t *assert.CollectT, ext *v1.ClusterExtension) {
+			require.NotEmpty(t, ext.Status.History)
+			assert.Equal(t, fmt.Sprint(revision, state), fmt.Sprint(ext.Status.History[0].Revision, ext.Status.History[0].State))
+		})
+	}
+	ext.Runs("1.0.0")
+	ext.Edit(harness.Package("relapse", ""), harness.Config(`deploymentConfig: {annotations: {a: b}}`))
+	heads(2, "pending")
+
+	catalogs.Replace(nil)
+	clock.set(ext, 11*time.Minute)
+	heads(3, "deployed")
+	ext.Says(v1.ReasonRetrying, "relapse")
+	assert.Empty(t, ext.Deployment().Annotations["a"], "the config that failed stays away")
+
+	catalogs.Replace(sources)
+	heads(4, "pending")
+	catalogs.Replace(serve(t, good, bad, fixed))
+	clock.set(ext, 22*time.Minute)
+	ext.Await(func(t *assert.CollectT, ext *v1.ClusterExtension) {
+		assert.True(t, meta.IsStatusConditionTrue(ext.Status.Conditions, v1.TypeReady))
+		assert.Equal(t, v1.PendingApprovalRequired, ptr.Deref(ext.Status.PendingUpgrade, v1.PendingUpgrade{}).Reason)
+	})
+	ext.Edit(harness.Annotation(v1.AnnotationApproved, "1.1.1")).Runs("1.1.1")
 	ext.Delete()
 }
 
