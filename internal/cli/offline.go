@@ -29,6 +29,8 @@ type rendering struct {
 	fleet.Member
 	file  extensionFile
 	input render.Input
+	// dependent is set for an extension that olmx would make, which is in no file.
+	dependent *rendering
 }
 
 // offline renders extensions without a cluster, and gathers all that is wrong with them.
@@ -40,6 +42,13 @@ type offline struct {
 	problems, warnings notes
 	// failure is why a bundle could not be fetched.
 	failure error
+	// fetched is by image.
+	fetched map[string]fetchedBundle
+}
+
+type fetchedBundle struct {
+	*bundle.Bundle
+	err error
 }
 
 // notes are findings, each with the profiles under which each module has it.
@@ -69,7 +78,7 @@ func (n notes) list(plain findings) (found findings) {
 }
 
 func newOffline(cmd *cobra.Command, flags *renderFlags) *offline {
-	return &offline{cmd: cmd, flags: flags, problems: notes{}, warnings: notes{}}
+	return &offline{cmd: cmd, flags: flags, problems: notes{}, warnings: notes{}, fetched: map[string]fetchedBundle{}}
 }
 
 // clusters returns each combination that the files describe, the chosen one first. Beside one profile of a set stand
@@ -115,13 +124,16 @@ func (o *offline) fromCatalogs(in *inputs) error {
 	}
 	catalogs, clusters := catalog.NewStore(sources...), o.clusters(in)
 	o.chosen = clusters[0]
-	byImage := map[string][]*rendering{}
-	for _, r := range o.all {
-		if ref := o.resolve(r, catalogs, sources); ref != "" {
-			byImage[ref] = append(byImage[ref], r)
+	prepare := func(renderings []*rendering) error {
+		byImage := map[string][]*rendering{}
+		for _, r := range renderings {
+			if ref := o.resolve(r, catalogs, sources); ref != "" {
+				byImage[ref] = append(byImage[ref], r)
+			}
 		}
+		return o.fetch(byImage)
 	}
-	if err := o.fetch(byImage); err != nil {
+	if err := prepare(o.all); err != nil {
 		return err
 	}
 	for _, r := range o.all {
@@ -129,14 +141,22 @@ func (o *offline) fromCatalogs(in *inputs) error {
 	}
 	serves := func(api schema.GroupVersionKind) bool { return isBuiltIn(api) || slices.Contains(in.apis, api) }
 	for _, cluster := range clusters {
+		o.checkNames(cluster)
+		made, reasons, err := foreseeDependencies(cluster, catalogs, serves, prepare)
+		if err != nil {
+			return err
+		}
+		for _, r := range made {
+			o.render(r)
+		}
+		cluster = slices.Concat(cluster, made)
 		var members []fleet.Member
 		for _, r := range cluster {
 			members = append(members, r.Member)
 		}
-		for _, p := range (fleet.Cluster{Members: members, Serves: serves, Catalogs: catalogs}).Check() {
+		for _, p := range (fleet.Cluster{Members: members, Serves: serves, Catalogs: catalogs, NotInstalled: reasons}).Check() {
 			o.refuse(cluster[p.Member], p.Path, p.Message)
 		}
-		o.checkNames(cluster)
 	}
 	return nil
 }
@@ -159,6 +179,9 @@ func isBuiltIn(api schema.GroupVersionKind) bool {
 }
 
 func (o *offline) refuse(r *rendering, path, text string) {
+	for ; r.dependent != nil; r = r.dependent {
+		path, text = "spec.source", "its dependency "+r.Name+": "+text
+	}
 	o.problems.add(r.file, r.file.whole().locate(config.Problems{{Path: path, Message: text}}))
 }
 
@@ -192,7 +215,7 @@ func (o *offline) resolve(r *rendering, catalogs *catalog.Store, sources []catal
 	}
 	switch {
 	case err == nil:
-		r.Cataloged = bundle.Requirements{APIs: found.RequiredAPIs, Packages: found.RequiredPackages}
+		r.Cataloged = bundle.Requirements{APIs: found.RequiredAPIs, Packages: found.RequiredPackages, Constraints: found.Constraints}
 		return found.Image
 	case len(channels) == 0 || filter.Version == "" && known:
 		o.refuse(r, at+"packageName", err.Error())
@@ -208,33 +231,38 @@ func (o *offline) fetch(byImage map[string][]*rendering) error {
 	if err != nil {
 		return err
 	}
-	refs := slices.Sorted(maps.Keys(byImage))
-	bundles, errs := make([]*bundle.Bundle, len(refs)), make([]error, len(refs))
+	refs := slices.DeleteFunc(slices.Sorted(maps.Keys(byImage)), func(ref string) bool { return o.fetched[ref] != fetchedBundle{} })
+	results := make([]fetchedBundle, len(refs))
 	var group errgroup.Group
 	group.SetLimit(4)
 	for i, ref := range refs {
 		group.Go(func() error {
 			var content *image.Content
-			if content, errs[i] = images.PullBundle(o.cmd.Context(), ref); errs[i] == nil {
+			if content, results[i].err = images.PullBundle(o.cmd.Context(), ref); results[i].err == nil {
 				defer content.Close()
-				bundles[i], errs[i] = bundle.Load(content.FS)
+				results[i].Bundle, results[i].err = bundle.Load(content.FS)
 			}
 			return nil
 		})
 	}
-	_ = group.Wait() // The errors are in errs.
+	_ = group.Wait() // The errors are in results.
 	for i, ref := range refs {
-		invalid := errors.Is(errs[i], bundle.ErrInvalid) || errors.Is(errs[i], image.ErrInvalid)
-		if errs[i] != nil && !invalid {
-			o.failure = errors.Join(o.failure, fmt.Errorf("%s: %w", byImage[ref][0].Name, errs[i]))
+		if o.fetched[ref] = results[i]; results[i].err != nil && !results[i].isInvalid() {
+			o.failure = errors.Join(o.failure, fmt.Errorf("%s: %w", byImage[ref][0].Name, results[i].err))
 		}
-		for _, r := range byImage[ref] {
-			if r.Bundle = bundles[i]; invalid {
-				o.refuse(r, "spec.source", fmt.Sprintf("%s: %v", ref, errs[i]))
+	}
+	for ref, renderings := range byImage {
+		for _, r := range renderings {
+			if r.Bundle = o.fetched[ref].Bundle; o.fetched[ref].isInvalid() {
+				o.refuse(r, "spec.source", fmt.Sprintf("%s: %v", ref, o.fetched[ref].err))
 			}
 		}
 	}
 	return nil
+}
+
+func (f fetchedBundle) isInvalid() bool {
+	return errors.Is(f.err, bundle.ErrInvalid) || errors.Is(f.err, image.ErrInvalid)
 }
 
 // fromBundle renders the extensions that the flags choose with one bundle.
@@ -277,6 +305,8 @@ func (o *offline) render(r *rendering) {
 	var err error
 	if r.Rendered, err = render.Render(r.Bundle, r.input); err == nil {
 		o.warnings.add(r.file, r.file.locate(r.Rendered.ConfigWarnings))
+	} else if r.dependent != nil && errors.Is(err, config.ErrInvalid) {
+		o.refuse(r, "", "needs a config, so add it yourself: "+err.Error())
 	} else if problems, ok := errors.AsType[config.Problems](err); ok {
 		o.problems.add(r.file, r.file.locate(problems))
 	} else {

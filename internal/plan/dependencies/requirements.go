@@ -65,6 +65,14 @@ func (r Release) meets(requirement v1.Requirement) bool {
 	return requirement.Package == r.Package && Meets(r.Version, requirement.Version)
 }
 
+// MarkMissing marks the requirements that none of the releases meets.
+func MarkMissing(requirements []v1.Requirement, releases []Release) []v1.Requirement {
+	for i, requirement := range requirements {
+		requirements[i].Missing = !slices.ContainsFunc(releases, func(r Release) bool { return r.meets(requirement) })
+	}
+	return requirements
+}
+
 // DescribeAll joins requirements into one line.
 func DescribeAll(requirements []v1.Requirement) string {
 	var parts []string

@@ -31,6 +31,18 @@ type Member struct {
 	Rendered  *render.Result
 }
 
+// Needs joins what the bundle and its catalog say that it needs. It is empty where that is unknown or ignored.
+func (m Member) Needs() bundle.Requirements {
+	if m.Bundle == nil || m.Annotations[v1.AnnotationIgnoreRequirements] == "true" {
+		return bundle.Requirements{}
+	}
+	own := m.Bundle.Requirements
+	return bundle.Requirements{
+		APIs: slices.Concat(own.APIs, m.Cataloged.APIs), Packages: slices.Concat(own.Packages, m.Cataloged.Packages),
+		Constraints: slices.Concat(own.Constraints, m.Cataloged.Constraints),
+	}
+}
+
 // Problem is a mistake of the member at an index, with a path in its ClusterExtension.
 type Problem struct {
 	Member int
@@ -44,6 +56,8 @@ type Cluster struct {
 	Serves func(schema.GroupVersionKind) bool
 	// Catalogs name the packages that would meet a requirement.
 	Catalogs *catalog.Store
+	// NotInstalled says, by member, why olmx would not install what that requires. What it would is among the members.
+	NotInstalled map[string][]string
 }
 
 // Check finds requirements that nothing meets, and objects and namespace labels that two members claim.
@@ -57,11 +71,18 @@ func (c Cluster) Check() (problems []Problem) {
 		}
 	}
 	for i, m := range c.Members {
-		if m.Bundle == nil || m.Annotations[v1.AnnotationIgnoreRequirements] == "true" {
-			continue
+		refuse := func(format string, args ...any) {
+			problems = append(problems, Problem{i, config.Problem{Path: "spec.source", Message: fmt.Sprintf(format, args...)}})
 		}
-		for _, unmet := range c.unmet(m, provided) {
-			problems = append(problems, Problem{i, config.Problem{Path: "spec.source", Message: m.Bundle.Name + " requires " + unmet}})
+		unmet := c.unmet(m, provided)
+		for _, line := range unmet {
+			refuse("%s requires %s", m.Bundle.Name, line)
+		}
+		if reasons := c.NotInstalled[m.Name]; len(unmet) > 0 && len(reasons) > 0 {
+			refuse("olmx cannot install what %s requires: %s", m.Bundle.Name, strings.Join(reasons, "; "))
+		}
+		if constraints := m.Needs().Constraints; len(constraints) > 0 && m.Spec.InstallsDependencies() {
+			refuse("%s has %s, which olmx cannot judge; add what it asks for, and set install.dependencies to Wait", m.Bundle.Name, constraints[0])
 		}
 	}
 	return slices.Concat(problems, c.claims(), c.namespaceLabels())
@@ -77,23 +98,20 @@ func (c Cluster) unmet(m Member, provided map[schema.GroupVersionKind]bool) (lin
 			explained[filter.PackageName] = true
 		}
 	}
-	for _, pkg := range slices.Concat(m.Bundle.Requirements.Packages, m.Cataloged.Packages) {
+	for _, pkg := range m.Needs().Packages {
 		if explained[pkg.Name] {
 			continue
 		}
-		if line := c.unmetPackage(pkg, m.Spec.InstallsDependencies()); line != "" {
+		if line := c.unmetPackage(pkg); line != "" {
 			lines, explained[pkg.Name] = append(lines, line), true
 		}
 	}
 	missing := map[string][]string{} // by the remedy
-	for _, api := range slices.Concat(m.Bundle.Requirements.APIs, m.Cataloged.APIs) {
+	for _, api := range m.Needs().APIs {
 		if provided[api] || c.Serves(api) {
 			continue
 		}
 		providers := c.Catalogs.Providers(api)
-		if len(providers) == 1 && m.Spec.InstallsDependencies() && !slices.ContainsFunc(c.Members, func(other Member) bool { return other.runs(providers[0]) }) {
-			continue
-		}
 		remedy := "no package of the catalogs does either; give its CRD with -f"
 		if len(providers) > 0 {
 			remedy = "add " + strings.Join(providers, " or ")
@@ -111,17 +129,10 @@ func (c Cluster) unmet(m Member, provided map[schema.GroupVersionKind]bool) (lin
 
 func (m Member) runs(pkg string) bool { return m.Bundle != nil && m.Bundle.Package == pkg }
 
-// unmetPackage counts on the catalogs where olmx may install the package itself, and no member has it.
-func (c Cluster) unmetPackage(pkg bundle.PackageRequirement, installable bool) string {
+func (c Cluster) unmetPackage(pkg bundle.PackageRequirement) string {
 	wanted := strings.TrimSpace("the package " + pkg.Name + " " + pkg.Range)
 	line := wanted + ", which nothing here provides; add it" + elsewhere
 	inRange, rangeErr := semver.ParseRange(pkg.Range)
-	if installable {
-		line = ""
-		if _, err := c.Catalogs.Resolve(catalog.Request{Package: pkg.Name, Version: pkg.Range}); err != nil {
-			line = fmt.Sprintf("%s, which cannot be installed: %v", wanted, err)
-		}
-	}
 	for _, other := range c.Members {
 		if !other.runs(pkg.Name) {
 			continue
