@@ -1,17 +1,24 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/plan/dependencies"
 )
+
+const fieldManager = "olmx-cli"
 
 // change is a command that shows what will happen, asks, writes a ClusterExtension, and follows it.
 type change struct {
@@ -37,9 +44,18 @@ func (c *change) extension(name string, needsCatalogs bool) (*v1.ClusterExtensio
 	return getExtension(c.cmd.Context(), c.engine.Client, name)
 }
 
+// refuseIfUndone stops a change that a controller would take back. wanted is nil for a removal.
+func refuseIfUndone(ctx context.Context, client *kube.Client, ext *v1.ClusterExtension, wanted *v1.ClusterExtensionSpec) error {
+	if wanted != nil && dependencies.IsManaged(ext) && !equality.Semantic.DeepEqual(ext.Spec.Source, wanted.Source) {
+		return refuse(fmt.Errorf("olmx chooses the version of %s for %s, and would undo this; make it your own first:\n\nkubectl label clusterextension %[1]s %[3]s-",
+			ext.Name, strings.Join(dependencies.RequiredBy(ext), ", "), v1.DependencyLabel))
+	}
+	return refuseIfInSet(ctx, client, ext, wanted)
+}
+
 // agree shows a plan whole: nobody should agree to a permission that was cut from it.
 func (c *change) agree(p *upgradePlan, question string) error {
-	if err := showPlans(c.cmd, []*upgradePlan{p}, "text", true); err != nil {
+	if err := showPlans(c.cmd, []*upgradePlan{p}, "text", true, false); err != nil {
 		return err
 	}
 	return c.ask(question)
@@ -55,7 +71,7 @@ func (c *change) ask(question string) error {
 func (c *change) write(do func(client.Client) error) error {
 	cluster, err := c.flags.client(c.cmd)
 	if err == nil {
-		err = do(client.WithFieldOwner(cluster, "olmx-cli"))
+		err = do(client.WithFieldOwner(cluster, fieldManager))
 	}
 	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
 		return refuse(err)

@@ -127,10 +127,7 @@ func checkModules(set *v1alpha1.ClusterExtensionSet) (problems config.Problems) 
 	for name, module := range set.Spec.Modules {
 		problems = append(problems, checkSpec(yamlfile.Key("spec.modules", name), &module)...)
 	}
-	for name, each := range set.Spec.Profiles {
-		problems = append(problems, plan.CheckWindow(yamlfile.Key("spec.profiles", name)+".upgrade", each.Upgrade)...)
-	}
-	return problems
+	return append(problems, plan.CheckProfileWindows(set)...)
 }
 
 // require adds a problem if nothing was found and nothing else explains that.

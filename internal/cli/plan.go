@@ -58,20 +58,42 @@ The exit code is 1 if the config, or a custom resource, does not fit a step.`,
 		default:
 			plans, err = r.planFiles(*files, *chosen)
 		}
-		if err != nil {
+		if err != nil && len(plans) == 0 {
 			return err
 		}
-		return showPlans(cmd, plans, *output, *full)
+		shown := showPlans(cmd, plans, *output, *full, err != nil)
+		return cmp.Or(err, shown)
 	}
 	return cmd
 }
 
-func one(p *upgradePlan, err error) ([]*upgradePlan, error) { return []*upgradePlan{p}, err }
+func one(p *upgradePlan, err error) ([]*upgradePlan, error) {
+	if err != nil {
+		return nil, err
+	}
+	return []*upgradePlan{p}, nil
+}
 
-// showPlans prints one plan as an object, and several as a list.
-func showPlans(cmd *cobra.Command, plans []*upgradePlan, format string, full bool) (err error) {
+// planEach goes on past an extension that is refused, and returns the others' plans beside that error.
+func planEach(extensions []*v1.ClusterExtension, planOne func(*v1.ClusterExtension) (*upgradePlan, error)) (plans []*upgradePlan, _ error) {
+	var refusals []error
+	for _, ext := range extensions {
+		switch p, err := planOne(ext); {
+		case errors.As(err, &refusal{}):
+			refusals = append(refusals, fmt.Errorf("%s: %w", ext.Name, err))
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", ext.Name, err)
+		default:
+			plans = append(plans, p)
+		}
+	}
+	return plans, errors.Join(refusals...)
+}
+
+// showPlans prints the plan of one extension as an object, and those of several as a list. partial says that some have none.
+func showPlans(cmd *cobra.Command, plans []*upgradePlan, format string, full, partial bool) (err error) {
 	switch {
-	case format == "json" && len(plans) == 1:
+	case format == "json" && len(plans) == 1 && !partial:
 		err = printJSON(cmd.OutOrStdout(), plans[0])
 	case format == "json":
 		err = printJSON(cmd.OutOrStdout(), plans)
@@ -109,23 +131,21 @@ func (r *reviewer) planOffline(pkg string, wish *newExtension, catalogs []string
 }
 
 // planNamed takes an extension, or set/NAME for a set's.
-func (r *reviewer) planNamed(name, to string) (plans []*upgradePlan, _ error) {
+func (r *reviewer) planNamed(name, to string) ([]*upgradePlan, error) {
 	if err := r.connect(true); err != nil {
 		return nil, err
 	}
 	extensions, err := r.named(name, to == "")
-	for _, ext := range extensions {
+	if err != nil {
+		return nil, err
+	}
+	return planEach(extensions, func(ext *v1.ClusterExtension) (*upgradePlan, error) {
 		wanted := ext.DeepCopy()
 		if err := goTo(wanted, to); err != nil {
 			return nil, err
 		}
-		p, err := r.planOnCluster(ext, wanted)
-		if err != nil {
-			return nil, err
-		}
-		plans = append(plans, p)
-	}
-	return plans, err
+		return r.planOnCluster(ext, wanted)
+	})
 }
 
 func (r *reviewer) named(name string, mayBeSet bool) ([]*v1.ClusterExtension, error) {
@@ -155,7 +175,7 @@ func goTo(ext *v1.ClusterExtension, version string) error {
 	return nil
 }
 
-func (r *reviewer) planFiles(names []string, chosen string) (plans []*upgradePlan, _ error) {
+func (r *reviewer) planFiles(names []string, chosen string) ([]*upgradePlan, error) {
 	in, extensions, err := readExtensions(r.cmd, names, chosen)
 	if err == nil {
 		err = r.connect(slices.ContainsFunc(extensions, func(ext extensionFile) bool { return ext.Spec.Source.Catalog != nil }))
@@ -163,24 +183,25 @@ func (r *reviewer) planFiles(names []string, chosen string) (plans []*upgradePla
 	if err != nil {
 		return nil, err
 	}
+	var wanted []*v1.ClusterExtension
 	for _, file := range extensions {
-		current := &v1.ClusterExtension{}
-		_, err := r.engine.Client.Get(r.cmd.Context(), extensionRef(file.Name), current)
-		if err == nil {
-			err = r.asApplied(file.ClusterExtension)
-		}
-		var p *upgradePlan
-		if err == nil {
-			p, err = r.planOnCluster(current, file.ClusterExtension)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", file.Name, err)
-		}
-		plans = append(plans, p)
+		wanted = append(wanted, file.ClusterExtension)
 	}
+	plans, refused := planEach(wanted, func(ext *v1.ClusterExtension) (*upgradePlan, error) {
+		current := &v1.ClusterExtension{}
+		if found, err := r.engine.Client.Get(r.cmd.Context(), extensionRef(ext.Name), current); err != nil {
+			return nil, err
+		} else if !found {
+			current = ext // Its operator may still run, left by an earlier one.
+		}
+		if err := r.asApplied(ext); err != nil {
+			return nil, err
+		}
+		return r.planOnCluster(current, ext)
+	})
 	leaving, err := leavingExtensions(r.cmd.Context(), r.engine.Client, in.sets, extensions)
 	for _, ext := range leaving {
 		printWarnings(r.cmd, fmt.Sprintf("%s leaves its set, and is removed under the policy %s", ext.Name, cmp.Or(ext.Spec.DeletionPolicy, v1.DeletionPolicyKeepData)))
 	}
-	return plans, err
+	return plans, cmp.Or(err, refused)
 }

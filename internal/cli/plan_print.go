@@ -59,6 +59,9 @@ func (p *upgradePlan) print(w io.Writer, full bool) error {
 	if p.Held != nil {
 		section("held", "", 1, oneLine(p.Held.Message))
 	}
+	if lines := strings.Split(p.Obstacle, "\n"); p.Obstacle != "" {
+		section("waits", "", 2*shownItems, oneLine(lines...))
+	}
 	return table.Flush()
 }
 

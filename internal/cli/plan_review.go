@@ -41,6 +41,8 @@ type upgradePlan struct {
 	// Held says why the first step may not start now, and Latest is the highest version of the channels.
 	Held   *v1.PendingUpgrade `json:"held,omitempty"`
 	Latest string             `json:"latest,omitempty"`
+	// Obstacle is what the cluster would stop the first step with, such as a missing requirement or another's CRD.
+	Obstacle string `json:"obstacle,omitempty"`
 
 	isInstall bool
 }
@@ -80,6 +82,8 @@ func (r *reviewer) planOnCluster(current, wanted *v1.ClusterExtension) (*upgrade
 type step struct {
 	*review.Footprint
 	revision *release.Revision
+	// desired is nil for a revision from the ledger.
+	desired *plan.Desired
 }
 
 func (r *reviewer) review(current, wanted *v1.ClusterExtension, history release.History) (*upgradePlan, error) {
@@ -113,8 +117,28 @@ func (r *reviewer) review(current, wanted *v1.ClusterExtension, history release.
 	if p.Comparison = review.Compare(start.Footprint, footprints...); r.engine == nil || len(p.Bundles) == 0 {
 		return p, nil
 	}
-	p.Resources = r.checkResources(start, steps)
-	return p, r.checkHolds(p, plan.Proposal{Extension: wanted, History: history, Installed: start.Footprint, Path: path}, footprints)
+	p.Resources, p.Obstacle = r.checkResources(start, steps), r.obstacleTo(steps[0].desired)
+	err = r.checkHolds(p, plan.Proposal{Extension: wanted, History: history, Installed: start.Footprint, Path: path}, footprints)
+	// From the status, which a viewer may read too. It stands for as long as the spec does.
+	if held := current.Status.PendingUpgrade; held != nil && held.Reason == v1.PendingRolledBack && wanted.Generation == current.Status.ObservedGeneration {
+		p.Held = held
+	}
+	return p, err
+}
+
+// obstacleTo returns "" also to whoever may not read enough to tell.
+func (r *reviewer) obstacleTo(desired *plan.Desired) string {
+	if !r.readsLedger {
+		return ""
+	}
+	seen, err := r.engine.Observer.Read(r.cmd.Context(), desired, time.Now())
+	if err == nil {
+		_, err = plan.Make(desired, seen, time.Now())
+	}
+	if !plan.IsRefusal(err) {
+		return ""
+	}
+	return err.Error()
 }
 
 // installedStep is empty before an install.
@@ -137,7 +161,7 @@ func (r *reviewer) installedStep(current *v1.ClusterExtension, history release.H
 
 func newStep(rev *release.Revision) (step, error) {
 	footprint, err := review.NewFootprint(rev.Bundle, rev.Objects)
-	return step{footprint, rev}, err
+	return step{Footprint: footprint, revision: rev}, err
 }
 
 func (r *reviewer) render(ext *v1.ClusterExtension, history release.History, candidate plan.Candidate) (step, error) {
@@ -152,7 +176,9 @@ func (r *reviewer) render(ext *v1.ClusterExtension, history release.History, can
 	if err != nil {
 		return step{}, err
 	}
-	return newStep(desired.Revision)
+	next, err := newStep(desired.Revision)
+	next.desired = desired
+	return next, err
 }
 
 func (r *reviewer) renderFromRegistry(_ context.Context, ext *v1.ClusterExtension, history release.History, candidate plan.Candidate) (*plan.Desired, error) {

@@ -30,7 +30,7 @@ func newRemoveCommand() *cobra.Command {
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		ext, err := c.extension(args[0], false)
 		if err == nil {
-			err = refuseIfInSet(cmd.Context(), c.engine.Client, ext, nil)
+			err = refuseIfUndone(cmd.Context(), c.engine.Client, ext, nil)
 		}
 		if err == nil {
 			err = c.showRemoval(ext)

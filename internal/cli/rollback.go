@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
@@ -66,14 +67,15 @@ func rollBack(cmd *cobra.Command, flags *engineFlags, name string, number []stri
 			return err
 		}
 	}
-	if err := refuseIfInSet(cmd.Context(), engine.Client, before, &ext.Spec); err != nil {
+	if err := refuseIfUndone(cmd.Context(), engine.Client, before, &ext.Spec); err != nil {
 		return err
 	}
-	client, err := flags.client(cmd)
+	cluster, err := flags.client(cmd)
 	if err != nil {
 		return err
 	}
-	if err := client.Update(cmd.Context(), ext); err != nil {
+	// An update would respell what it does not change, such as a window's 4h as 4h0m0s.
+	if err := cluster.Patch(cmd.Context(), ext, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), client.FieldOwner(fieldManager)); err != nil {
 		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s is going back to revision %d, %s, with its config; %s\n", name, target.Number, target.Bundle.Name, pinned)

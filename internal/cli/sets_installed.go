@@ -78,6 +78,23 @@ func refuseIfInSet(ctx context.Context, client *kube.Client, ext *v1.ClusterExte
 	return refuse(fmt.Errorf("%s belongs to the ClusterExtensionSet %s, which would undo this; edit the set instead:\n\n%s", ext.Name, name, edit))
 }
 
+// refuseIfSetApproves stops an approval where the extension's set has one of its own, and would put that back.
+func refuseIfSetApproves(ctx context.Context, client *kube.Client, ext *v1.ClusterExtension, version string) error {
+	name := ext.Labels[profile.SetLabel]
+	if name == "" {
+		return nil
+	}
+	set, err := getSet(ctx, client, name)
+	if set == nil {
+		return err
+	}
+	if _, has := set.Spec.Annotations[ext.Name][v1.AnnotationApproved]; !has {
+		return nil
+	}
+	return refuse(fmt.Errorf("the ClusterExtensionSet %s holds the approval of %s, and would undo this; edit the set instead:\n\nspec:\n  annotations:\n    %[2]s:\n      %s: %s",
+		name, ext.Name, v1.AnnotationApproved, version))
+}
+
 func editOfSet(set *v1alpha1.ClusterExtensionSet, ext *v1.ClusterExtension, wanted *v1.ClusterExtensionSpec) (string, error) {
 	var (
 		own   v1alpha1.Profile

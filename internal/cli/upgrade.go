@@ -39,7 +39,9 @@ The approval covers the bundles that are shown, by their digests, and nothing th
 			return refuse(fmt.Errorf("%s has no upgrade to approve", ext.Name))
 		}
 		approved := ext.DeepCopy()
-		approve(approved, p)
+		if err := c.approve(approved, p); err != nil {
+			return err
+		}
 		if err := c.agree(p, "Approve this upgrade?"); err != nil {
 			return err
 		}
@@ -52,11 +54,15 @@ The approval covers the bundles that are shown, by their digests, and nothing th
 	return cmd
 }
 
-func approve(ext *v1.ClusterExtension, p *upgradePlan) {
+func (c *change) approve(ext *v1.ClusterExtension, p *upgradePlan) error {
+	if p.isRefused() {
+		return nil // The plan says why, and nothing is written.
+	}
 	metav1.SetMetaDataAnnotation(&ext.ObjectMeta, v1.AnnotationApproved, plan.Approval(p.Bundles))
 	if p.Held != nil && p.Held.Reason == v1.PendingApprovalRequired {
 		p.Held = nil
 	}
+	return refuseIfSetApproves(c.cmd.Context(), c.engine.Client, ext, p.Path[len(p.Path)-1])
 }
 
 func newUpgradeCommand() *cobra.Command {
@@ -79,7 +85,7 @@ It pins the new version where the spec does not lead there already, and approves
 		}
 		wanted, err := c.upgraded(ext, *to)
 		if err == nil && !equality.Semantic.DeepEqual(ext.Spec, wanted.Spec) {
-			err = refuseIfInSet(cmd.Context(), c.engine.Client, ext, &wanted.Spec)
+			err = refuseIfUndone(cmd.Context(), c.engine.Client, ext, &wanted.Spec)
 		}
 		if err != nil {
 			return err
@@ -89,11 +95,13 @@ It pins the new version where the spec does not lead there already, and approves
 		case err != nil:
 			return err
 		case len(p.Bundles) == 0:
-			return showPlans(cmd, []*upgradePlan{p}, "text", false)
+			return showPlans(cmd, []*upgradePlan{p}, "text", false, false)
 		case len(p.Dependents) > 0:
 			return refuse(fmt.Errorf("%s; upgrade or remove that first, or annotate %s %s=true", dependencies.Describe(p.Dependents), ext.Name, v1.AnnotationIgnoreRequirements))
 		case cmp.Or(ext.Spec.UpgradePolicy().Approval, v1.UpgradeApprovalAutomatic) != v1.UpgradeApprovalAutomatic:
-			approve(wanted, p)
+			if err := c.approve(wanted, p); err != nil {
+				return err
+			}
 		}
 		if err := c.agree(p, "Upgrade "+ext.Name+"?"); err != nil {
 			return err

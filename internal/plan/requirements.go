@@ -122,7 +122,7 @@ func (p *planner) explainDependencies(unmet *UnmetError) {
 		unmet.remedy += "\n" + problem
 	}
 	if unmet.remedy == "" && slices.ContainsFunc(unmet.Requires, func(r v1.Requirement) bool { return r.Missing }) {
-		unmet.remedy = "\nolmx is installing that"
+		unmet.remedy = "\nolmx installs that"
 	}
 }
 

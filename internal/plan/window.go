@@ -9,6 +9,8 @@ import (
 	"github.com/robfig/cron/v3"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/api/v1alpha1"
+	"olmx.dev/olmx/internal/format/yamlfile"
 	"olmx.dev/olmx/internal/render/config"
 )
 
@@ -18,6 +20,14 @@ func CheckWindow(path string, policy *v1.UpgradePolicy) (problems config.Problem
 		_, problems = nextOpening(path, policy.Window, time.Unix(0, 0))
 	}
 	return problems
+}
+
+// CheckProfileWindows is CheckWindow for each profile of a set.
+func CheckProfileWindows(set *v1alpha1.ClusterExtensionSet) (problems config.Problems) {
+	for name, profile := range set.Spec.Profiles {
+		problems = append(problems, CheckWindow(yamlfile.Key("spec.profiles", name)+".upgrade", profile.Upgrade)...)
+	}
+	return problems.Sorted()
 }
 
 // nextOpening returns now if the window is open, or there is none.

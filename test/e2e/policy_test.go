@@ -124,6 +124,20 @@ func TestAHeldUpgradeThatNeedsAnotherConfig(t *testing.T) {
 	ext.Edit(harness.Package("renaming", "2.0.0"), harness.Config(`workloads: {second: {replicas: 1}}`)).Says(v1.ReasonBlocked, "olmx approve renaming", "the config waits with it")
 	// The config is no new permission.
 	ext.Edit(upgradePolicy("{approval: OnNewPermissions}")).Runs("2.0.0")
+
+	// A rollback leaves the rest of the spec as it was written.
+	cluster.Kubectl(t, "patch", "clusterextension", "renaming", "--type=merge", "-p", `{"spec": {"upgrade": {"window": {"schedule": "0 2 * * SAT", "duration": "4h"}}}}`)
+	olmx(t, "rollback", "renaming")
+	assert.Equal(t, "4h", cluster.Kubectl(t, "get", "clusterextension", "renaming", "-o", "jsonpath={.spec.upgrade.window.duration}"))
+
+	// One that is refused hides no other's plan, and an operator that was left running is no new install.
+	ext.Runs("1.0.0")
+	ext.Edit(harness.Policy(v1.DeletionPolicyOrphan)).Delete()
+	const file = "---\n{apiVersion: olm.operatorframework.io/v1, kind: ClusterExtension, metadata: {name: %s}, spec: {namespace: %[1]s, source: {sourceType: Catalog, catalog: {packageName: %[1]s}}}}\n"
+	out, code := cluster.OLMX(t, fmt.Sprintf(file, "absent")+fmt.Sprintf(file, "renaming"), "plan", "-f", "-")
+	assert.Equal(t, 1, code)
+	assert.Contains(t, out, "error: absent: ")
+	assert.Contains(t, out, "renaming: 1.0.0 -> 2.0.0")
 }
 
 func TestTheManualsPolicyLimitsWhoMayApprove(t *testing.T) {
@@ -160,11 +174,17 @@ func TestDependenciesAreInstalledFollowedProtectedAndRemoved(t *testing.T) {
 	base := func(version string) *harness.Operator { return harness.NewOperator("base", version) }
 	cluster.Publish(t, "tower", needing("top", "1.0.0", "middle", "1.0.0"), needing("top", "2.0.0", "middle", "2.0.0"),
 		needing("middle", "1.0.0", "base", "1.0.0"), needing("middle", "2.0.0", "base", "2.0.0"), base("1.0.0").FS(), base("2.0.0").FS(), base("3.0.0").FS())
+	preview, _ := cluster.OLMX(t, "n\n", "add", "top", "-n", "base")
+	assert.Contains(t, preview, "waits        the bundle requires the package middle 2.0.0")
 	olmx(t, "add", "top", "-n", "base", "--version", "1.0.0", "--with-dependencies", "--yes")
 	middle, bottom := cluster.Extension(t, "middle"), cluster.Extension(t, "base")
 	assert.Equal(t, "base", middle.Runs("1.0.0").Spec.Namespace)
 	bottom.Runs("1.0.0")
 	cluster.Create(t, base("1.0.0").Widget("v1", "precious", map[string]any{"size": 1}))
+
+	refused, code := cluster.OLMX(t, "", "upgrade", "base", "--yes")
+	assert.Equal(t, 1, code)
+	assert.Contains(t, refused, "olmx chooses the version of base for middle, and would undo this")
 
 	// The admin takes it over, and lets it follow the catalog.
 	bottom.Edit(harness.Package("base", ""), func(ext *v1.ClusterExtension) { ext.Labels = nil })

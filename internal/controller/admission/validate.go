@@ -78,7 +78,11 @@ func neverPull(context.Context, *v1.ClusterExtension, string) (pipeline.Pulled, 
 type sets struct{}
 
 func (sets) ValidateCreate(_ context.Context, set *v1alpha1.ClusterExtensionSet) (admission.Warnings, error) {
-	return nil, refusal("the spec is wrong", profile.Check(set))
+	err := profile.Check(set)
+	if problems := plan.CheckProfileWindows(set); problems != nil {
+		err = errors.Join(err, problems)
+	}
+	return nil, refusal("the spec is wrong", err)
 }
 
 func (s sets) ValidateUpdate(ctx context.Context, old, set *v1alpha1.ClusterExtensionSet) (admission.Warnings, error) {

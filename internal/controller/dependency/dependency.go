@@ -56,7 +56,7 @@ func Matters(e event.UpdateEvent) bool {
 	}
 	return before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) || !maps.Equal(before.Labels, after.Labels) ||
 		!slices.Equal(before.Status.Requires, after.Status.Requires) || !equality.Semantic.DeepEqual(before.Status.Install, after.Status.Install) ||
-		stalled(before) != stalled(after)
+		stalled(before) != stalled(after) || (before.Status.PendingUpgrade == nil) != (after.Status.PendingUpgrade == nil)
 }
 
 // List returns all extensions. They may be a cache's own, and must not be changed.

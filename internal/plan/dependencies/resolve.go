@@ -143,10 +143,12 @@ func (r *resolver) provide(pkg string, needs []need) {
 		r.explain(needs, "%s is the ClusterExtension %s's to provide, which olmx has not made and does not change", pkg, existing.Name)
 	}
 	for _, n := range needs {
-		if existing == nil || existing.Status.Install != nil || !n.Missing {
+		if existing == nil || !n.Missing {
 			continue
 		}
-		if requires(existing, n.dependent, r.all, map[string]bool{}) {
+		if held := existing.Status.PendingUpgrade; held != nil && IsManaged(existing) {
+			r.explain([]need{n}, "the upgrade of %s to %s is held: %s", existing.Name, held.Version, held.Message)
+		} else if existing.Status.Install == nil && requires(existing, n.dependent, r.all, map[string]bool{}) {
 			r.explain([]need{n}, "%s and %s need each other; the annotation %s on one of them lets it go first", n.dependent.Name, existing.Name, v1.AnnotationIgnoreRequirements)
 		} else if stalled := meta.FindStatusCondition(existing.Status.Conditions, v1.TypeStalled); stalled != nil {
 			r.explain([]need{n}, "the ClusterExtension %s is stalled (%s)", existing.Name, stalled.Reason)

@@ -62,6 +62,8 @@ func missingAPI(kind string) v1.Requirement {
 func TestResolve(t *testing.T) {
 	waiting := dependent("tea", missing("milk", ""))
 	waiting.Spec.Install = nil
+	unapproved := running(managed("milk", "2.0.0", "tea"), "1.0.0")
+	unapproved.Status.PendingUpgrade = &v1.PendingUpgrade{Version: "2.0.0", Message: "approve it"}
 	uses := func(versions string) v1.Requirement { return v1.Requirement{Package: "milk", Version: versions} }
 	for name, tc := range map[string]struct {
 		given         extensions
@@ -78,6 +80,7 @@ func TestResolve(t *testing.T) {
 		"someone else's extension":        {given: extensions{dependent("tea", missing("milk", "2.0.0")), running(dependent("milk"), "1.0.0")}, problem: "olmx has not made and does not change"},
 		"a cycle":                         {given: extensions{dependent("tea", missing("milk", "")), managed("milk", "3.0.0", "tea", missing("tea", ""))}, problem: "tea and milk need each other"},
 		"it follows the next release":     {given: extensions{dependent("tea", uses("1.0.0"), missing("milk", "2.0.0")), running(managed("milk", "1.0.0", "tea"), "1.0.0")}, done: "write milk 2.0.0 for tea"},
+		"and says when that is held":      {given: extensions{dependent("tea", uses("1.0.0"), missing("milk", "2.0.0")), unapproved}, problem: "the upgrade of milk to 2.0.0 is held: approve it"},
 		"but never downwards":             {given: extensions{dependent("tea", missing("milk", "1.0.0")), running(managed("milk", "2.0.0", "tea"), "2.0.0")}, problem: "that it can reach"},
 		"nothing at rest":                 {given: extensions{running(dependent("tea", uses("2.0.0")), "1.0.0"), running(managed("milk", "2.0.0", "tea"), "2.0.0")}},
 		"it goes with its last":           {given: extensions{managed("milk", "2.0.0", "tea")}, done: "delete milk"},

@@ -209,9 +209,7 @@ func (g grants) list(transient bool) []Permission {
 
 // amountsToClusterAdmin is true of rights with which their holder can get all others.
 func amountsToClusterAdmin(p Permission) bool {
-	may := func(verbs ...string) bool {
-		return slices.ContainsFunc(p.Verbs, func(verb string) bool { return verb == "*" || slices.Contains(verbs, verb) })
-	}
+	mayAll := slices.Contains(p.Verbs, "*")
 	is := func(group string, resources ...string) bool {
 		return (p.APIGroup == "*" || p.APIGroup == group) && (p.Resource == "*" || slices.Contains(resources, p.Resource))
 	}
@@ -221,7 +219,7 @@ func amountsToClusterAdmin(p Permission) bool {
 	case p.Namespace != "" || p.NonResourceURL != "":
 		return false
 	default:
-		return p.APIGroup == "*" || p.Resource == "*" || is(rbacv1.GroupName, "roles", "clusterroles") && may() ||
-			is("", "users", "groups", "serviceaccounts") && may() || is("", "secrets") && p.ResourceName == "" && may("get", "list", "watch", "create")
+		return p.APIGroup == "*" || p.Resource == "*" || is(rbacv1.GroupName, "roles", "clusterroles") && mayAll ||
+			is("", "users", "groups", "serviceaccounts") && mayAll || is("", "secrets") && p.ResourceName == ""
 	}
 }

@@ -56,8 +56,9 @@ func TestPermissionsAreComparedByEffect(t *testing.T) {
 			rules: rule("pods", "get") + "," + start, more: []string{binding("ClusterRoleBinding", "view", `{kind: Group, name: all}`)},
 			added: []string{"cluster ClusterRole.rbac.authorization.k8s.io (view) (its rules) [for Group all]"},
 		},
-		"Secrets everywhere": {rules: start + "," + rule("secrets, configmaps", "list"), added: []string{"cluster secrets list [amounts to cluster-admin]", "cluster configmaps list"}},
-		"impersonation":      {rules: start + "," + rule("users", "impersonate"), added: []string{"cluster users impersonate [amounts to cluster-admin]"}},
+		"Secrets everywhere":      {rules: start + "," + rule("secrets, configmaps", "list"), added: []string{"cluster secrets list [amounts to cluster-admin]", "cluster configmaps list"}},
+		"a patch returns one too": {rules: start + "," + rule("secrets", "patch"), added: []string{"cluster secrets patch [amounts to cluster-admin]"}},
+		"impersonation":           {rules: start + "," + rule("users", "impersonate"), added: []string{"cluster users impersonate [amounts to cluster-admin]"}},
 		"cluster-admin itself": {
 			rules: start, more: []string{binding("ClusterRoleBinding", "cluster-admin", own)},
 			added: []string{"cluster *.* * [amounts to cluster-admin]", "cluster * *"},
