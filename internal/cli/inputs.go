@@ -34,7 +34,7 @@ type inputs struct {
 	named      string
 	extensions []extensionFile
 	sets       []setFile
-	catalogs   int
+	catalogs   []*v1.ClusterCatalog
 	// apis are those of the CRDs among the files.
 	apis []schema.GroupVersionKind
 	// problems are all that show without a bundle, and so are warnings.
@@ -108,8 +108,9 @@ func (in *inputs) add(ctx context.Context, s source) {
 		problems = append(problems, report.Problems()...)
 		in.sets, in.warnings = append(in.sets, setFile{set, s, problems}), append(in.warnings, s.locate(report.Warnings())...)
 	case kind == catalogKind:
-		_, problems = decodeChecked(ctx, s, func(*v1.ClusterCatalog) config.Problems { return nil })
-		in.catalogs++
+		var c *v1.ClusterCatalog
+		c, problems = decodeChecked(ctx, s, func(*v1.ClusterCatalog) config.Problems { return nil })
+		in.catalogs = append(in.catalogs, c)
 	case kind == manifest.CRD.Kind:
 		for _, version := range s.doc.Items("spec.versions") {
 			in.apis = append(in.apis, schema.GroupVersionKind{Group: s.doc.Text("spec.group"), Version: version.Text("name"), Kind: s.doc.Text("spec.names.kind")})

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/utils/ptr"
 
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/content/catalog"
@@ -19,6 +18,7 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/format/yamlfile"
+	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/internal/render/config"
 	"olmx.dev/olmx/internal/render/fleet"
@@ -122,12 +122,16 @@ func (o *offline) fromCatalogs(in *inputs) error {
 	if err != nil {
 		return err
 	}
+	sources, declared := asDeclared(sources, in.catalogs)
 	catalogs, clusters := catalog.NewStore(sources...), o.clusters(in)
+	if !declared {
+		o.dropSelectors()
+	}
 	o.chosen = clusters[0]
 	prepare := func(renderings []*rendering) error {
 		byImage := map[string][]*rendering{}
 		for _, r := range renderings {
-			if ref := o.resolve(r, catalogs, sources); ref != "" {
+			if ref := o.resolve(r, catalogs); ref != "" {
 				byImage[ref] = append(byImage[ref], r)
 			}
 		}
@@ -186,7 +190,7 @@ func (o *offline) refuse(r *rendering, path, text string) {
 }
 
 // resolve returns the image of an extension's bundle, or "".
-func (o *offline) resolve(r *rendering, catalogs *catalog.Store, sources []catalog.Source) string {
+func (o *offline) resolve(r *rendering, catalogs *catalog.Store) string {
 	filter := r.Spec.Source.Catalog
 	switch {
 	case r.file.broken || filter == nil && r.Spec.Source.Image == nil:
@@ -195,12 +199,15 @@ func (o *offline) resolve(r *rendering, catalogs *catalog.Store, sources []catal
 		return r.Spec.Source.Image.Ref
 	}
 	const at = "spec.source.catalog."
-	// The catalogs of --catalog have no labels, so a selector is left out.
-	request := catalog.Request{Package: filter.PackageName, Channels: filter.Channels, Version: filter.Version}
+	request, err := plan.Request(r.ClusterExtension, nil)
+	if err != nil {
+		o.refuse(r, at+"selector", err.Error())
+		return ""
+	}
 	found, err := catalogs.Resolve(request)
 	var channels []string
-	for _, source := range sources {
-		for _, channel := range ptr.Deref(source.Package(filter.PackageName), catalog.Package{}).Channels {
+	for _, source := range catalogs.Having(request.Selector, filter.PackageName) {
+		for _, channel := range source.Package(filter.PackageName).Channels {
 			channels = append(channels, channel.Name)
 		}
 	}
@@ -217,6 +224,8 @@ func (o *offline) resolve(r *rendering, catalogs *catalog.Store, sources []catal
 	case err == nil:
 		r.Cataloged = bundle.Requirements{APIs: found.RequiredAPIs, Packages: found.RequiredPackages, Constraints: found.Constraints}
 		return found.Image
+	case len(channels) == 0 && filter.Selector != nil && catalogs.Has(filter.PackageName):
+		o.refuse(r, at+"selector", fmt.Sprintf("does not select the ClusterCatalog %s, which has the package %s", catalogs.Having(nil, filter.PackageName)[0].Name, filter.PackageName))
 	case len(channels) == 0 || filter.Version == "" && known:
 		o.refuse(r, at+"packageName", err.Error())
 	case known:

@@ -51,9 +51,7 @@ func withStatuses(all []*rendering, serves func(schema.GroupVersionKind) bool) (
 		ext := r.DeepCopy()
 		extensions = append(extensions, ext)
 		ext.ResourceVersion, ext.Status = "1", v1.ClusterExtensionStatus{}
-		if filter := ext.Spec.Source.Catalog; filter != nil {
-			filter.Selector = nil // The catalogs of --catalog have no labels.
-		} else if r.Bundle != nil {
+		if ext.Spec.Source.Catalog == nil && r.Bundle != nil {
 			ext.Status.Install = &v1.ClusterExtensionInstallStatus{Package: r.Bundle.Package}
 		}
 		needs := r.Needs()

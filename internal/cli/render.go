@@ -185,7 +185,7 @@ func (f *renderFlags) read(cmd *cobra.Command, b *bundle.Bundle) (in *inputs, er
 		}
 		found := len(in.extensions) + len(in.sets)
 		if b == nil && len(f.catalogs) == 0 {
-			found += in.catalogs
+			found += len(in.catalogs)
 		}
 		in.require(found, "holds no ClusterExtension or ClusterExtensionSet; give an inline config with --config")
 		return in, in.checkProfile(f.profile)
