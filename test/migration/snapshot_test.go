@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"io/fs"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
@@ -22,6 +24,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/plan/certs"
 	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/test/fixtures"
 	"olmx.dev/olmx/test/harness"
@@ -37,6 +40,7 @@ func readSnapshot(t *testing.T) (objects snapshot) {
 	require.NoError(t, err)
 	var all unstructured.UnstructuredList
 	require.NoError(t, yaml.Unmarshal(data, &all))
+	require.NoError(t, yaml.Unmarshal(withNewCertificates(t, data, all.Items), &all))
 	for _, obj := range all.Items {
 		if obj.GetKind() == "Service" {
 			unstructured.RemoveNestedField(obj.Object, "spec", "clusterIP")
@@ -45,6 +49,26 @@ func readSnapshot(t *testing.T) (objects snapshot) {
 		objects = append(objects, &obj)
 	}
 	return objects
+}
+
+// withNewCertificates makes up for the keys that the snapshot leaves out. A certificate without its key counts as lost,
+// and its pods would roll.
+func withNewCertificates(t *testing.T, data []byte, objects []object) []byte {
+	var swaps []string
+	encode := base64.StdEncoding.EncodeToString
+	for _, obj := range objects {
+		if ca := text(&obj, "data", "olmCAKey"); ca != "" {
+			var authority certs.Authority
+			host := certs.Host(strings.TrimSuffix(obj.GetName(), "-cert"), obj.GetNamespace())
+			_, err := authority.Renew("olm", []string{host}, time.Now())
+			require.NoError(t, err)
+			const keyField = "\n    tls.key: "
+			serving := authority.Serving[host]
+			swaps = append(swaps, ca, encode(authority.Bundle()),
+				text(&obj, "data", "tls.crt")+keyField+"''", encode(serving.Cert)+keyField+encode(serving.Key))
+		}
+	}
+	return []byte(strings.NewReplacer(swaps...).Replace(string(data)))
 }
 
 func (s snapshot) only(keep func(*object) bool) snapshot {
@@ -172,7 +196,7 @@ func TestSnapshotMoves(t *testing.T) {
 		journal.assertNothingLapsed(t, csvs...)
 	}
 
-	out := olmx(t, 0, "migrate", "apply", "--all", "--yes")
+	out := olmx(t, 0, "migrate", "apply", "--all", "--yes", "--timeout", "2m")
 	assert.NotContains(t, out, "was edited")
 	for pkg := range recorded {
 		ext := cluster.Extension(t, pkg).Ready()
