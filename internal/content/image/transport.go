@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"strconv"
 	"sync"
@@ -51,6 +52,9 @@ func (t *registryTransport) sendWithRetries(request *http.Request) (*http.Respon
 	}
 	for attempt, delay := 1, t.opts.RetryDelay; ; attempt, delay = attempt+1, 2*delay {
 		response, err := t.send(request)
+		if err == nil && lacksReferrers(request, response) {
+			response.StatusCode = http.StatusNotFound // Only then does the library go by the tag that stands in for that API.
+		}
 		if err != nil || !isRead(request) || !worthRetrying(response.StatusCode) || attempt == attempts {
 			return response, err
 		}
@@ -62,6 +66,11 @@ func (t *registryTransport) sendWithRetries(request *http.Request) (*http.Respon
 		case <-time.After(max(delay, min(time.Duration(asked)*time.Second, maxRetryAfter))):
 		}
 	}
+}
+
+func lacksReferrers(request *http.Request, response *http.Response) bool {
+	return (response.StatusCode == http.StatusMethodNotAllowed || response.StatusCode == http.StatusNotImplemented) &&
+		path.Base(path.Dir(request.URL.Path)) == "referrers"
 }
 
 func worthRetrying(status int) bool {
