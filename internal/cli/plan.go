@@ -187,6 +187,7 @@ func (r *reviewer) planFiles(names []string, chosen string) ([]*upgradePlan, err
 	for _, file := range extensions {
 		wanted = append(wanted, file.ClusterExtension)
 	}
+	r.coming = slices.Clone(wanted)
 	plans, refused := planEach(wanted, func(ext *v1.ClusterExtension) (*upgradePlan, error) {
 		current := &v1.ClusterExtension{}
 		if found, err := r.engine.Client.Get(r.cmd.Context(), extensionRef(ext.Name), current); err != nil {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -62,7 +63,12 @@ func (p *upgradePlan) print(w io.Writer, full bool) error {
 	if lines := strings.Split(p.Obstacle, "\n"); p.Obstacle != "" {
 		section("waits", "", 2*shownItems, oneLine(lines...))
 	}
-	return table.Flush()
+	err := table.Flush()
+	for _, dependency := range p.Dependencies {
+		printLine(w, "%s brings:", p.Name)
+		err = errors.Join(err, dependency.print(w, full))
+	}
+	return err
 }
 
 func (p *upgradePlan) headline() string {

@@ -43,8 +43,12 @@ type upgradePlan struct {
 	Latest string             `json:"latest,omitempty"`
 	// Obstacle is what the cluster would stop the first step with, such as a missing requirement or another's CRD.
 	Obstacle string `json:"obstacle,omitempty"`
+	// Dependencies are the plans of the extensions that olmx would create for it.
+	Dependencies []*upgradePlan `json:"dependencies,omitempty"`
 
 	isInstall bool
+	// firstStep is nil unless Held was judged by it.
+	firstStep *plan.Proposal
 }
 
 // resourceFit says how the resources of the CRDs that change get on with them.
@@ -56,7 +60,7 @@ type resourceFit struct {
 }
 
 func (p *upgradePlan) isRefused() bool {
-	return len(p.ConfigProblems) > 0 || p.Resources != nil && len(p.Resources.Violations) > 0
+	return len(p.ConfigProblems) > 0 || p.Resources != nil && len(p.Resources.Violations) > 0 || slices.ContainsFunc(p.Dependencies, (*upgradePlan).isRefused)
 }
 
 // reviewer makes upgradePlans. Without a cluster it has no engine.
@@ -65,6 +69,8 @@ type reviewer struct {
 	catalogs *catalog.Store
 	// readsLedger is false for whoever may not read Secrets, and without a cluster.
 	readsLedger bool
+	// coming are the extensions that will be there too: those of the files, and the dependencies that have a plan.
+	coming []*v1.ClusterExtension
 }
 
 func (r *reviewer) planOnCluster(current, wanted *v1.ClusterExtension) (*upgradePlan, error) {
@@ -117,28 +123,34 @@ func (r *reviewer) review(current, wanted *v1.ClusterExtension, history release.
 	if p.Comparison = review.Compare(start.Footprint, footprints...); r.engine == nil || len(p.Bundles) == 0 {
 		return p, nil
 	}
-	p.Resources, p.Obstacle = r.checkResources(start, steps), r.obstacleTo(steps[0].desired)
-	err = r.checkHolds(p, plan.Proposal{Extension: wanted, History: history, Installed: start.Footprint, Path: path}, footprints)
+	p.Resources = r.checkResources(start, steps)
+	if obstacle := r.obstacleTo(steps[0].desired); obstacle != nil {
+		p.Obstacle = obstacle.Error()
+	}
+	if p.Dependencies, err = r.planDependencies(wanted, steps); err != nil {
+		return nil, err
+	}
+	err = r.checkHolds(p, plan.Proposal{Extension: wanted, History: history, Installed: start.Footprint, Path: path, Catalogs: r.catalogs}, footprints)
 	// From the status, which a viewer may read too. It stands for as long as the spec does.
 	if held := current.Status.PendingUpgrade; held != nil && held.Reason == v1.PendingRolledBack && wanted.Generation == current.Status.ObservedGeneration {
-		p.Held = held
+		p.Held, p.firstStep = held, nil
 	}
 	return p, err
 }
 
-// obstacleTo returns "" also to whoever may not read enough to tell.
-func (r *reviewer) obstacleTo(desired *plan.Desired) string {
+// obstacleTo returns nil also to whoever may not read enough to tell.
+func (r *reviewer) obstacleTo(desired *plan.Desired) error {
 	if !r.readsLedger {
-		return ""
+		return nil
 	}
 	seen, err := r.engine.Observer.Read(r.cmd.Context(), desired, time.Now())
 	if err == nil {
 		_, err = plan.Make(desired, seen, time.Now())
 	}
 	if !plan.IsRefusal(err) {
-		return ""
+		return nil
 	}
-	return err.Error()
+	return err
 }
 
 // installedStep is empty before an install.
@@ -160,7 +172,7 @@ func (r *reviewer) installedStep(current *v1.ClusterExtension, history release.H
 }
 
 func newStep(rev *release.Revision) (step, error) {
-	footprint, err := review.NewFootprint(rev.Bundle, rev.Objects)
+	footprint, err := review.FootprintOf(rev)
 	return step{Footprint: footprint, revision: rev}, err
 }
 
@@ -243,7 +255,7 @@ func (r *reviewer) checkHolds(p *upgradePlan, proposal plan.Proposal, steps []*r
 	for i, next := range steps {
 		proposal.Next = next
 		if hold := proposal.Judge(time.Now()); hold != nil && i == 0 {
-			p.Held = &hold.PendingUpgrade
+			p.Held, p.firstStep = &hold.PendingUpgrade, new(proposal)
 		}
 		for _, dependent := range proposal.BrokenDependents() {
 			if !slices.Contains(p.Dependents, dependent) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -59,8 +60,11 @@ func (c *change) approve(ext *v1.ClusterExtension, p *upgradePlan) error {
 		return nil // The plan says why, and nothing is written.
 	}
 	metav1.SetMetaDataAnnotation(&ext.ObjectMeta, v1.AnnotationApproved, plan.Approval(p.Bundles))
-	if p.Held != nil && p.Held.Reason == v1.PendingApprovalRequired {
-		p.Held = nil
+	if p.firstStep != nil { // A window may hold what is approved.
+		p.firstStep.Extension, p.Held = ext, nil
+		if hold := p.firstStep.Judge(time.Now()); hold != nil {
+			p.Held = &hold.PendingUpgrade
+		}
 	}
 	return refuseIfSetApproves(c.cmd.Context(), c.engine.Client, ext, p.Path[len(p.Path)-1])
 }

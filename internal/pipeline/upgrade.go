@@ -22,7 +22,7 @@ const shownSteps = 20
 
 // judge returns the hold on an upgrade that is about to start, or else the digest that it has let through, if it had to look.
 func (p *Pipeline) judge(ctx context.Context, ext *v1.ClusterExtension, history release.History, choice plan.Choice) (digest string, _ *plan.Hold, err error) {
-	proposal := plan.Proposal{Extension: ext, History: history}
+	proposal := plan.Proposal{Extension: ext, History: history, Catalogs: p.Catalogs}
 	if !plan.StartsUpgrade(history, choice.Wanted.Bundle) {
 		p.footprints.Delete(ext.Name)
 		return "", nil, nil
@@ -36,7 +36,7 @@ func (p *Pipeline) judge(ctx context.Context, ext *v1.ClusterExtension, history 
 		if proposal.Installed, err = known.get(ctx, p, ext, history, installed); errors.Is(err, plan.ErrPulling) {
 			return "", nil, err
 		} else if head := history.Head; err != nil && head != nil && head.WasHealthy() {
-			proposal.Installed, _ = review.NewFootprint(head.Bundle, head.Objects)
+			proposal.Installed, _ = review.FootprintOf(head)
 		}
 	}
 	proposal.Path = choice.Path(ext, p.Catalogs)
@@ -68,7 +68,7 @@ func (p *Pipeline) judge(ctx context.Context, ext *v1.ClusterExtension, history 
 			known.failed[candidate.Image] = err // The failure shows once it is that step's turn.
 		}
 	}
-	hold.Show(proposal.Installed, steps)
+	hold.Show(proposal, steps)
 	return "", hold, nil
 }
 
@@ -104,7 +104,7 @@ func (f footprints) get(ctx context.Context, p *Pipeline, ext *v1.ClusterExtensi
 	if err != nil {
 		return nil, err
 	}
-	if f.byImage[id], err = review.NewFootprint(desired.Revision.Bundle, desired.Revision.Objects); err != nil {
+	if f.byImage[id], err = review.FootprintOf(desired.Revision); err != nil {
 		delete(f.byImage, id)
 	}
 	return f.byImage[id], err

@@ -11,6 +11,7 @@ import (
 	"github.com/blang/semver/v4"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/plan/dependencies"
 	"olmx.dev/olmx/internal/plan/release"
@@ -55,6 +56,7 @@ type Proposal struct {
 	// Path starts with Next's bundle.
 	Path       []Candidate
 	Extensions []*v1.ClusterExtension
+	Catalogs   *catalog.Store
 }
 
 // Judge returns nil if the first step of an upgrade may start now.
@@ -140,15 +142,25 @@ func (p Proposal) needsApproval() bool {
 	case isApproved(p.Extension, p.Next.Bundle):
 		return false
 	case approval == v1.UpgradeApprovalOnNewPermissions:
-		return len(review.Compare(p.Installed, p.Next).NewPermissions()) > 0
+		return len(p.gains(p.Next)) > 0
 	default:
 		return approval == v1.UpgradeApprovalManual
 	}
 }
 
+// gains lists the new permissions of steps. A dependency that olmx would install counts: nothing holds its first install.
+func (p Proposal) gains(steps ...*review.Footprint) (lines []string) {
+	for _, step := range steps {
+		for _, added := range dependencies.Additions(p.Extension, step.Requires, p.Extensions, p.Catalogs) {
+			lines = append(lines, "the dependency "+added.Name+", with all of its permissions")
+		}
+	}
+	return append(union(nil, lines), review.Compare(p.Installed, steps...).NewPermissions()...)
+}
+
 // Show adds to a hold what the steps of its path would gain.
-func (h *Hold) Show(installed *review.Footprint, steps []*review.Footprint) {
-	h.NewPermissions = review.Compare(installed, steps...).NewPermissions()
+func (h *Hold) Show(p Proposal, steps []*review.Footprint) {
+	h.NewPermissions = p.gains(steps...)
 	if more := len(h.NewPermissions) - v1.MaxNewPermissions + 1; more > 1 {
 		h.NewPermissions = append(h.NewPermissions[:v1.MaxNewPermissions-1], fmt.Sprintf("and %d more", more))
 	}

@@ -176,7 +176,8 @@ func TestDependenciesAreInstalledFollowedProtectedAndRemoved(t *testing.T) {
 		needing("middle", "1.0.0", "base", "1.0.0"), needing("middle", "2.0.0", "base", "2.0.0"), base("1.0.0").FS(), base("2.0.0").FS(), base("3.0.0").FS())
 	preview, _ := cluster.OLMX(t, "n\n", "add", "top", "-n", "base")
 	assert.Contains(t, preview, "waits        the bundle requires the package middle 2.0.0")
-	olmx(t, "add", "top", "-n", "base", "--version", "1.0.0", "--with-dependencies", "--yes")
+	shown := olmx(t, "add", "top", "-n", "base", "--version", "1.0.0", "--with-dependencies", "--yes")
+	assert.Regexp(t, `(?s)top brings:\nmiddle: install 1.0.0\npermissions.*middle brings:\nbase: install 1.0.0\npermissions`, shown)
 	middle, bottom := cluster.Extension(t, "middle"), cluster.Extension(t, "base")
 	assert.Equal(t, "base", middle.Runs("1.0.0").Spec.Namespace)
 	bottom.Runs("1.0.0")
@@ -202,4 +203,16 @@ func TestDependenciesAreInstalledFollowedProtectedAndRemoved(t *testing.T) {
 	middle.Gone()
 	bottom.Gone()
 	assert.EqualValues(t, 1, widgetSpec(t, base("1.0.0"), "v1", "precious")["size"])
+}
+
+func TestANewDependencyCountsAsANewPermission(t *testing.T) {
+	t.Parallel()
+	next := harness.NewOperator("host", "2.0.0")
+	next.Dependencies = `dependencies: [{type: olm.package, value: {packageName: guest, version: 1.0.0}}]`
+	cluster.Publish(t, "host", harness.NewOperator("host", "1.0.0").FS(), next.FS(), harness.NewOperator("guest", "1.0.0").WithRules(harness.Rule("nodes")).FS())
+	olmx(t, "add", "host", "-n", "host", "--version", "1.0.0", "--with-dependencies", "--yes")
+	ext := cluster.Extension(t, "host").Edit(harness.Package("host", ""), upgradePolicy(`{approval: OnNewPermissions, window: {schedule: "0 0 29 2 *", duration: 1m}}`))
+	assert.Equal(t, []string{"the dependency guest, with all of its permissions"}, held(ext, v1.PendingApprovalRequired, "2.0.0").Status.PendingUpgrade.NewPermissions)
+	assert.Regexp(t, `held +the window opens at(.|\n)*guest: install 1.0.0\npermissions +\+ cluster +nodes`, olmx(t, "approve", "host", "--yes"))
+	ext.Edit(upgradePolicy("{approval: OnNewPermissions}")).Runs("2.0.0")
 }

@@ -62,6 +62,24 @@ func Resolve(extensions []*v1.ClusterExtension, catalogs *catalog.Store) Resolut
 	return r.Resolution
 }
 
+// Additions returns the extensions that olmx would create for the requirements of a dependent's next release. It takes
+// those that the present release does not have for missing.
+func Additions(dependent *v1.ClusterExtension, requirements []v1.Requirement, all []*v1.ClusterExtension, catalogs *catalog.Store) []*v1.ClusterExtension {
+	if !dependent.Spec.InstallsDependencies() || ignoresRequirements(dependent) {
+		return nil
+	}
+	ext := dependent.DeepCopy()
+	ext.Status.Requires = nil
+	for _, requirement := range requirements {
+		requirement.Missing = !slices.Contains(dependent.Status.Requires, requirement)
+		ext.Status.Requires = append(ext.Status.Requires, requirement)
+	}
+	all = append(slices.DeleteFunc(slices.Clone(all), func(other *v1.ClusterExtension) bool { return other.Name == ext.Name }), ext)
+	return slices.DeleteFunc(Resolve(all, catalogs).Write, func(written *v1.ClusterExtension) bool {
+		return !slices.Contains(RequiredBy(written), ext.Name) || slices.ContainsFunc(all, func(other *v1.ClusterExtension) bool { return other.Name == written.Name })
+	})
+}
+
 func (n need) asksForInstall() bool {
 	return n.Missing && n.dependent.Spec.InstallsDependencies() && n.dependent.DeletionTimestamp == nil && n.dependent.Annotations[v1.AnnotationPaused] != "true"
 }

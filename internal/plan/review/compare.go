@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"olmx.dev/olmx/internal/content/reference"
 )
 
 // Comparison is what changes along a path of releases.
@@ -34,7 +37,7 @@ type CRDChanges struct {
 	Removed []string `json:"removed"`
 }
 
-// ImageChange is that of a container, written WORKLOAD/CONTAINER, or of a RELATED_IMAGE_ variable.
+// ImageChange is that of a container, written WORKLOAD/CONTAINER, or of a variable.
 type ImageChange struct {
 	Of   string `json:"of"`
 	From string `json:"from,omitempty"`
@@ -43,7 +46,7 @@ type ImageChange struct {
 
 // Compare takes the release that runs, which is nil before an install, and those that follow it.
 func Compare(start *Footprint, steps ...*Footprint) Comparison {
-	c := Comparison{Path: []string{}, Images: []ImageChange{}, CRDs: CRDChanges{[]string{}, []string{}, []string{}}}
+	c := Comparison{Path: []string{}, CRDs: CRDChanges{[]string{}, []string{}, []string{}}}
 	if start != nil {
 		c.Path = append(c.Path, start.Bundle.Version)
 	}
@@ -75,12 +78,32 @@ func Compare(start *Footprint, steps ...*Footprint) Comparison {
 			c.CRDs.Changed = append(c.CRDs.Changed, name)
 		}
 	}
-	for _, of := range sets.List(sets.KeySet(first.images).Union(sets.KeySet(last.images))) {
-		if first.images[of] != last.images[of] {
-			c.Images = append(c.Images, ImageChange{Of: of, From: first.images[of], To: last.images[of]})
+	c.Images = imageChanges(first.images, last.images)
+	return c
+}
+
+// imageChanges has the containers first. One that was renamed, as with a version in its workload's name, is one change.
+func imageChanges(before, after map[string]string) []ImageChange {
+	containers, variables := []ImageChange{}, []ImageChange{}
+	for _, of := range sets.List(sets.KeySet(before).Union(sets.KeySet(after))) {
+		change := ImageChange{Of: of, From: before[of], To: after[of]}
+		renamed := slices.IndexFunc(containers, func(other ImageChange) bool {
+			return (change.From == "" && other.To == "" || change.To == "" && other.From == "") &&
+				reference.RepositoryOf(change.From+change.To) == reference.RepositoryOf(other.From+other.To)
+		})
+		switch {
+		case change.From == change.To:
+		case !strings.Contains(of, "/"):
+			variables = append(variables, change)
+		case renamed < 0:
+			containers = append(containers, change)
+		case change.To == "":
+			containers[renamed].From = change.From
+		default:
+			containers[renamed].Of, containers[renamed].To = of, change.To
 		}
 	}
-	return c
+	return append(slices.DeleteFunc(containers, func(c ImageChange) bool { return c.From == c.To }), variables...)
 }
 
 func difference(first *Footprint, steps []*Footprint, of func(*Footprint) grants) Difference {

@@ -10,6 +10,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
+	"olmx.dev/olmx/internal/content/reference"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/release"
 )
@@ -19,6 +22,8 @@ type Footprint struct {
 	Bundle release.Bundle
 	// APIs are those that it serves.
 	APIs []schema.GroupVersionKind
+	// Requires is what it needs of others.
+	Requires []v1.Requirement
 
 	rights, webhooks grants
 	// crds and pods hold a hash of each CRD and of each workload's pod template, and images the image of each container.
@@ -37,6 +42,15 @@ func NewFootprint(b release.Bundle, objects []manifest.Object) (*Footprint, erro
 		}
 	}
 	return f, errors.Join(f.addRights(objects), f.addWebhooks(objects))
+}
+
+// FootprintOf takes a revision.
+func FootprintOf(rev *release.Revision) (*Footprint, error) {
+	f, err := NewFootprint(rev.Bundle, rev.Objects)
+	if rev.Requires != nil {
+		f.Requires = *rev.Requires
+	}
+	return f, err
 }
 
 func hash(data string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(data))) }
@@ -60,9 +74,26 @@ func (f *Footprint) addWorkload(obj manifest.Object) {
 	for _, container := range slices.Concat(pod.Get("initContainers").Array(), pod.Get("containers").Array()) {
 		f.images[obj.Name+"/"+container.Get("name").Str] = container.Get("image").Str
 		for _, variable := range container.Get("env").Array() {
-			if name := variable.Get("name").Str; strings.HasPrefix(name, "RELATED_IMAGE_") {
-				f.images[name] = variable.Get("value").Str
-			}
+			f.addVariable(variable.Get("name").Str, variable.Get("value").Str)
 		}
 	}
+}
+
+// addVariable finds the operands' images. Many operators name their variables as they like, and some put a table in one.
+func (f *Footprint) addVariable(name, value string) {
+	if strings.HasPrefix(name, bundle.ImageVariablePrefix) {
+		f.images[name] = value
+		return
+	}
+	found := 0
+	reference.ReplaceWords(value, func(word string, ref reference.Reference) string {
+		if strings.Contains(name, "IMAGE") && strings.Contains(word, "/") && ref.Tag+ref.Digest != "" {
+			if found++; word == strings.TrimSpace(value) {
+				f.images[name] = word
+			} else {
+				f.images[fmt.Sprintf("%s[%d]", name, found-1)] = word
+			}
+		}
+		return word
+	})
 }

@@ -83,3 +83,16 @@ func TestPermissionsAreComparedByEffect(t *testing.T) {
 		})
 	}
 }
+
+func TestImagesOfOperandsAndOfRenamedWorkloads(t *testing.T) {
+	release := func(version string) *Footprint {
+		return footprint(t, "1", "", `{apiVersion: apps/v1, kind: Deployment, metadata: {name: b-v`+version+`}, spec: {template: {spec: {containers: [{name: c, image: "r.example/b:`+version+`", env: [
+			{name: DB_IMAGE, value: "r.example/db:`+version+`"}, {name: IMAGE_HOST, value: "r.example:500`+version+`"},
+			{name: IMAGES, value: "old=r.example/q:0\nnew=r.example/q:`+version+`"}]}]}}}}`)
+	}
+	assert.Equal(t, []ImageChange{
+		{Of: "b-v2/c", From: "r.example/b:1", To: "r.example/b:2"},
+		{Of: "DB_IMAGE", From: "r.example/db:1", To: "r.example/db:2"},
+		{Of: "IMAGES[1]", From: "r.example/q:1", To: "r.example/q:2"},
+	}, Compare(release("1"), release("2")).Images)
+}
