@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
@@ -154,6 +155,7 @@ func (o *offline) fromCatalogs(in *inputs) error {
 			o.render(r)
 		}
 		cluster = slices.Concat(cluster, made)
+		o.warnOfSkipped(cluster, serves)
 		var members []fleet.Member
 		for _, r := range cluster {
 			members = append(members, r.Member)
@@ -174,6 +176,25 @@ func (o *offline) checkNames(cluster []*rendering) {
 		} else if other.file.set != r.file.set {
 			at := other.file.whole().locate(config.Problems{{Path: "spec"}})[0]
 			o.refuse(r, "spec", fmt.Sprintf("%s:%d has a ClusterExtension of this name too; rename one of them", at.File, at.Line))
+		}
+	}
+}
+
+// warnOfSkipped names the extra objects that a cluster would leave out, as it does after a slip in an apiVersion.
+func (o *offline) warnOfSkipped(cluster []*rendering, serves func(schema.GroupVersionKind) bool) {
+	for _, r := range cluster {
+		if r.Rendered == nil {
+			continue
+		}
+		for i, extra := range gjson.GetBytes(r.Spec.InlineConfig(), "extraObjects").Array() {
+			api := schema.FromAPIVersionAndKind(extra.Get("apiVersion").Str, extra.Get("kind").Str)
+			provides := func(other *rendering) bool {
+				return other.Bundle != nil && slices.Contains(other.Bundle.ProvidedAPIs(), api)
+			}
+			if !serves(api) && !slices.ContainsFunc(cluster, provides) {
+				o.warnings.add(r.file, r.file.locate(config.Problems{{Path: yamlfile.Index("extraObjects", i), Message: fmt.Sprintf(
+					"is skipped unless the cluster serves %s %s, which nothing here provides; if it does, give that CRD with -f", api.GroupVersion(), api.Kind)}}))
+			}
 		}
 	}
 }

@@ -111,3 +111,23 @@ workloads:
 		}
 	}
 }
+
+func TestExtraConfigMapsAndNetworkPoliciesAreChecked(t *testing.T) {
+	const policy = "apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, spec: "
+	for object, want := range map[string]string{
+		`apiVersion: v1, kind: ConfigMap, data: {certs/ca.crt: x}`:                         "is not a valid key",
+		policy + `{policyTypes: [ingress]}`:                                                `extraObjects[0].spec.policyTypes[0]: "ingress" is not one of`,
+		policy + `{ingress: [{ports: [{port: "80"}]}]}`:                                    "ingress[0].ports[0].port: ",
+		policy + `{ingress: [{ports: [{port: 80, endPort: 70}]}]}`:                         "70 is not between 80 and",
+		policy + `{ingress: [{from: [{}]}]}`:                                               "needs one of",
+		policy + `{egress: [{to: [{ipBlock: {cidr: 10.0.0.1}}]}]}`:                         "is not a range",
+		policy + `{egress: [{to: [{ipBlock: {cidr: 10.0.0.0/8, except: [11.0.0.0/9]}}]}]}`: "is not a smaller range",
+		policy + `{egress: [{ports: [{port: dns, protocol: UDP}], to: [{podSelector: {}}, {ipBlock: {cidr: "::/0", except: ["fd00::/8"]}}]}]}`: "",
+	} {
+		if _, err := render.Render(gate(t), input(t, `extraObjects: [{metadata: {name: a}, `+object+`}]`)); want == "" {
+			assert.NoError(t, err)
+		} else {
+			assert.ErrorContains(t, err, want)
+		}
+	}
+}

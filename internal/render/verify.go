@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -88,12 +89,18 @@ func objectFaults(obj manifest.Object, w *workload) []podcheck.Fault {
 		deployment appsv1.Deployment
 		service    corev1.Service
 		budget     policyv1.PodDisruptionBudget
+		configMap  corev1.ConfigMap
+		policy     networkingv1.NetworkPolicy
 	)
 	switch {
 	case w != nil && obj.Into(&deployment) == nil:
 		return append(faults, w.faults(&deployment.Spec)...)
 	case obj.Is(manifest.Service) && obj.Into(&service) == nil:
 		return append(faults, podcheck.Service(&service.Spec)...)
+	case obj.Is(manifest.ConfigMap) && obj.Into(&configMap) == nil:
+		return append(faults, podcheck.ConfigMap(&configMap)...)
+	case obj.Is(networkingv1.SchemeGroupVersion.WithKind("NetworkPolicy").GroupKind()) && obj.Into(&policy) == nil:
+		return append(faults, podcheck.NetworkPolicy(&policy.Spec)...)
 	case obj.Is(manifest.DisruptionBudget) && obj.Into(&budget) == nil:
 		return slices.Concat(faults, podcheck.Budget("spec", budget.Spec.MinAvailable, budget.Spec.MaxUnavailable),
 			podcheck.LabelSelector("spec.selector", budget.Spec.Selector))

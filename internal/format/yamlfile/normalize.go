@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -221,6 +222,10 @@ func (e *emitter) scalar(n *yaml.Node, want Kind) bool {
 		}
 	case QuantityKind:
 		if !QuantityPattern.MatchString(text) {
+			return false
+		}
+	case DurationKind:
+		if _, err := time.ParseDuration(text); err != nil || got != StringKind {
 			return false
 		}
 	case IntOrStringKind:

@@ -11,6 +11,7 @@ import (
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -30,6 +31,7 @@ const (
 	NumberKind
 	IntOrStringKind
 	QuantityKind
+	DurationKind
 	// IgnoredKind is a field that may be there, and is of no interest.
 	IgnoredKind
 )
@@ -38,7 +40,7 @@ const (
 func (k Kind) String() string {
 	return [...]string{
 		"any value", "a mapping", "a mapping", "a list", "text", "base64 text", "true or false", "a whole number",
-		"a number", "a whole number or text", "a quantity", "any value",
+		"a number", "a whole number or text", "a quantity", "a duration in h, m or s, such as 24h or 90m", "any value",
 	}[k]
 }
 
@@ -92,6 +94,7 @@ var (
 	schemasMu sync.Mutex
 	schemas   = map[reflect.Type]*Schema{
 		reflect.TypeFor[resource.Quantity]():  {Kind: QuantityKind},
+		reflect.TypeFor[metav1.Duration]():    {Kind: DurationKind},
 		reflect.TypeFor[intstr.IntOrString](): {Kind: IntOrStringKind},
 		reflect.TypeFor[[]byte]():             {Kind: BytesKind},
 	}
