@@ -41,7 +41,7 @@ var discriminated = map[string]struct{ member, kind string }{
 func rivalFields(obj manifest.Object, current *live.Object) *fieldpath.Set {
 	rivals := fieldpath.NewSet()
 	switch {
-	case obj.IsWorkload(), obj.Is(manifest.DisruptionBudget), isWebhookConfiguration(obj.Ref):
+	case obj.IsWorkload(), obj.Is(manifest.DisruptionBudget, manifest.Service), isWebhookConfiguration(obj.Ref):
 		findRivals(rivals, nil, "", obj.Root(), gjson.ParseBytes(current.JSON))
 	case obj.Is(manifest.CRD):
 		const conversion = "spec.conversion"
@@ -56,6 +56,10 @@ func rivalFields(obj manifest.Object, current *live.Object) *fieldpath.Set {
 func findRivals(rivals *fieldpath.Set, path fieldpath.Path, name string, want, got gjson.Result) {
 	below := func(element any) fieldpath.Path { return slices.Concat(path, fieldpath.MakePathOrDie(element)) }
 	switch key := listKeys[name]; {
+	case want.IsArray() && name == "ports":
+		for _, key := range rivalPorts(want.Array(), got.Array()) {
+			rivals.Insert(below(key))
+		}
 	case want.IsArray() && key != "":
 		for _, item := range want.Array() {
 			findRivals(rivals, below(fieldpath.KeyByFields(key, item.Get(key).Str)), name, item, live.Item(got, key, item.Get(key).Str))
@@ -64,6 +68,9 @@ func findRivals(rivals *fieldpath.Set, path fieldpath.Path, name string, want, g
 		wanted, found := want.Map(), got.Map()
 		for _, member := range rivalMembers(name, wanted, found) {
 			rivals.Insert(below(member))
+		}
+		for _, clash := range clashes(name, want, got) {
+			rivals.Insert(slices.Concat(path, clash))
 		}
 		for member, value := range wanted {
 			findRivals(rivals, below(member), member, value, found[member])

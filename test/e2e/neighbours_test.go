@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -47,6 +48,31 @@ func TestASwappedUnionMemberIsRestored(t *testing.T) {
 	replace("volumes/1", `{name: open, persistentVolumeClaim: {claimName: operators}}`)
 	ext.Edit(harness.Config(`deploymentConfig: {env: [{name: A, value: b}]}`)).Ready()
 	assert.Equal(t, "operators", claim())
+}
+
+func TestAnEditThatClashesWithTheRepairIsCleared(t *testing.T) {
+	t.Parallel()
+	operator := harness.NewOperator("clashing", "1.0.0").
+		With(`{apiVersion: v1, kind: Service, metadata: {name: named}, spec: {type: NodePort, ports: [{name: web, port: 80, nodePort: 30917}]}}`).
+		With(`{apiVersion: v1, kind: Service, metadata: {name: unnamed}, spec: {ports: [{port: 80}]}}`)
+	operator.Container().Ports = []corev1.ContainerPort{{Name: "web", ContainerPort: 80}}
+	operator.Container().SecurityContext = &corev1.SecurityContext{AllowPrivilegeEscalation: new(false)}
+	operator.Container().Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("100m")}}
+	ext := cluster.Install(t, operator)
+	original := ext.Deployment().Spec.Template
+	replace := func(object, path, value string) {
+		cluster.Kubectl(t, "-n", ext.Name, "patch", object, "--type=json", "-p", `[{op: replace, path: /spec/`+path+`, value: `+value+`}]`)
+	}
+	for path, value := range map[string]string{"ports/0/containerPort": "81", "securityContext": "{privileged: true}", "resources": "{limits: {cpu: 10m}}"} {
+		replace("deployment/"+ext.Name, "template/spec/containers/0/"+path, value)
+		harness.Eventually(t, func(t *assert.CollectT) { assert.Equal(t, original, ext.Deployment().Spec.Template, path) })
+	}
+	for _, service := range []string{"service/named", "service/unnamed"} {
+		replace(service, "ports/0/port", "81")
+		harness.Eventually(t, func(c *assert.CollectT) {
+			assert.Equal(c, "80", cluster.Kubectl(t, "-n", ext.Name, "get", service, "-o", "jsonpath={.spec.ports[*].port}"))
+		})
+	}
 }
 
 func TestAFightDuringARolloutIsThrottledAndNamed(t *testing.T) {

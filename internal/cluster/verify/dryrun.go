@@ -94,6 +94,8 @@ func (d dryRun) worthTrying(change plan.Change) bool {
 	switch {
 	case !change.Writes():
 		return false
+	case change.Rivals != nil && len(obj.Get("spec.ports.#.nodePort").Array()) > 0: // A copy would find its node ports taken.
+		return false
 	case obj.IsWorkload() || patched:
 		return true
 	default:

@@ -1,0 +1,68 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+	"sigs.k8s.io/structured-merge-diff/v6/value"
+)
+
+// rivalPorts returns the keys of the ports, of a container or a Service, whose names cannot stand beside those wanted.
+// A port is owned by its number, so one that someone has renumbered is theirs, and would stay.
+func rivalPorts(want, got []gjson.Result) (keys []*value.FieldList) {
+	keyOf := func(port gjson.Result) *value.FieldList {
+		number := "containerPort"
+		if port.Get("port").Exists() {
+			number = "port"
+		}
+		return fieldpath.KeyByFields(number, port.Get(number).Int(), "protocol", cmp.Or(port.Get("protocol").Str, "TCP"))
+	}
+	has := func(ports []gjson.Result, port gjson.Result) bool {
+		return slices.ContainsFunc(ports, func(other gjson.Result) bool { return keyOf(other).Equals(*keyOf(port)) })
+	}
+	for _, port := range got {
+		name, ofService := port.Get("name").Str, port.Get("port").Exists()
+		if !has(want, port) && slices.ContainsFunc(want, func(wanted gjson.Result) bool {
+			if own := wanted.Get("name").Str; own != "" && name != "" {
+				return own == name
+			}
+			return ofService && !has(got, wanted) // Only a Service's single port may go without a name.
+		}) {
+			keys = append(keys, keyOf(port))
+		}
+	}
+	return keys
+}
+
+// clashes returns others' fields, below the field of a name, that the server would refuse beside the values wanted.
+func clashes(name string, want, got gjson.Result) (paths []fieldpath.Path) {
+	switch name {
+	case "securityContext":
+		if want.Get("allowPrivilegeEscalation").Type == gjson.False && !want.Get("privileged").Exists() && got.Get("privileged").Bool() {
+			paths = append(paths, fieldpath.MakePathOrDie("privileged"))
+		}
+	case "resources":
+		requests, limits := want.Get("requests").Map(), want.Get("limits").Map()
+		for key, limit := range got.Get("limits").Map() {
+			if !limits[key].Exists() && exceeds(requests[key], limit) {
+				paths = append(paths, fieldpath.MakePathOrDie("limits", key))
+			}
+		}
+		for key, request := range got.Get("requests").Map() {
+			if !requests[key].Exists() && exceeds(request, limits[key]) {
+				paths = append(paths, fieldpath.MakePathOrDie("requests", key))
+			}
+		}
+	}
+	return paths
+}
+
+// exceeds is false if either quantity is absent.
+func exceeds(request, limit gjson.Result) bool {
+	a, errA := resource.ParseQuantity(request.String())
+	b, errB := resource.ParseQuantity(limit.String())
+	return errA == nil && errB == nil && a.Cmp(b) > 0
+}
