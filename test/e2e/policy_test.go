@@ -213,6 +213,6 @@ func TestANewDependencyCountsAsANewPermission(t *testing.T) {
 	olmx(t, "add", "host", "-n", "host", "--version", "1.0.0", "--with-dependencies", "--yes")
 	ext := cluster.Extension(t, "host").Edit(harness.Package("host", ""), upgradePolicy(`{approval: OnNewPermissions, window: {schedule: "0 0 29 2 *", duration: 1m}}`))
 	assert.Equal(t, []string{"the dependency guest, with all of its permissions"}, held(ext, v1.PendingApprovalRequired, "2.0.0").Status.PendingUpgrade.NewPermissions)
-	assert.Regexp(t, `held +the window opens at(.|\n)*guest: install 1.0.0\npermissions +\+ cluster +nodes`, olmx(t, "approve", "host", "--yes"))
+	assert.Regexp(t, `held +the window opens at(.|\n)*guest: install 1.0.0\npermissions.*\n +\+ cluster +nodes`, olmx(t, "approve", "host", "--yes"))
 	ext.Edit(upgradePolicy("{approval: OnNewPermissions}")).Runs("2.0.0")
 }

@@ -102,6 +102,8 @@ func (e *emitter) value(n *yaml.Node, s *Schema) {
 	case e.err != nil:
 	case isNull(n) && (s.Kind == StringKind || s.Kind == BytesKind):
 		e.out = append(e.out, `""`...)
+	case s.Kind == DurationKind:
+		e.duration(n)
 	case isNull(n):
 		e.out = append(e.out, "null"...)
 	case n.Kind == yaml.MappingNode && (s.Kind == AnyKind || s.Kind == StructKind || s.Kind == MapKind):
@@ -116,6 +118,16 @@ func (e *emitter) value(n *yaml.Node, s *Schema) {
 		e.mismatch(n, "must be "+s.Kind.String(), "")
 		e.out = append(e.out, "null"...)
 	}
+}
+
+// duration writes zero for what is none, since the type does not take null.
+func (e *emitter) duration(n *yaml.Node) {
+	text := n.Value
+	if _, err := time.ParseDuration(text); err != nil {
+		e.mismatch(n, "must be "+DurationKind.String(), "")
+		text = "0s"
+	}
+	e.out = appendString(e.out, text)
 }
 
 func (e *emitter) list(items []*yaml.Node, s *Schema) {
@@ -222,10 +234,6 @@ func (e *emitter) scalar(n *yaml.Node, want Kind) bool {
 		}
 	case QuantityKind:
 		if !QuantityPattern.MatchString(text) {
-			return false
-		}
-	case DurationKind:
-		if _, err := time.ParseDuration(text); err != nil || got != StringKind {
 			return false
 		}
 	case IntOrStringKind:
