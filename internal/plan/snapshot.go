@@ -116,14 +116,7 @@ func Needs(d *Desired) Reads {
 	// What may be deleted is never judged from a cache.
 	reads.Stale, reads.Finalizers = d.stale(), d.Direction == Remove
 	reads.Resources = filter(reads.Stale, func(ref manifest.Ref) bool { return ref.Is(manifest.CRD) })
-	for _, ref := range d.refs() {
-		if ref.Is(manifest.Deployment) && d.History.Head == nil {
-			reads.Objects = append(reads.Objects, ref) // For preserveTemplates.
-		} else {
-			reads.Metadata = append(reads.Metadata, ref)
-		}
-	}
-	reads.Metadata = append(reads.Metadata, manifest.NamespaceRef(d.Revision.Namespace))
+	reads.Metadata = append(d.refs(), manifest.NamespaceRef(d.Revision.Namespace))
 	if d.Direction == Remove {
 		reads.Objects = append(reads.Objects, manifest.CRDRef(v1.ClusterExtensionCRD))
 	}
@@ -140,7 +133,8 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 	reads.Webhooks = p.Authority != nil && p.Authority.Changed
 	for _, obj := range p.objects {
 		current := seen.Get(obj.Ref)
-		reads.Migration = reads.Migration || d.History.Head == nil && current != nil && current.Get("metadata.annotations").Map()[KeptTemplateAnnotation].Exists()
+		mayKeepTemplate := d.History.Head == nil && current != nil && obj.Is(manifest.Deployment)
+		reads.Migration = reads.Migration || mayKeepTemplate
 		reads.Nodes = reads.Nodes || obj.Is(manifest.DaemonSet) && len(p.localServices(obj)) > 0
 		switch {
 		case current == nil && obj.Is(manifest.OperatorCondition):
@@ -148,7 +142,7 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 		case current == nil && obj.Namespace != "" && obj.Namespace != d.Revision.Namespace:
 			reads.Objects = append(reads.Objects, manifest.NamespaceRef(obj.Namespace))
 		case current == nil:
-		case obj.Is(manifest.OperatorCondition), !p.isUpToDate(obj, current), obj.IsWorkload() && (len(p.Referenced) > 0 || reads.Webhooks): // Its annotations are not known yet.
+		case mayKeepTemplate, obj.Is(manifest.OperatorCondition), !p.isUpToDate(obj, current), obj.IsWorkload() && (len(p.Referenced) > 0 || reads.Webhooks): // Its annotations are not known yet.
 			reads.Objects = append(reads.Objects, obj.Ref, olmv0Owner(current))
 			if obj.Is(manifest.CRD) {
 				reads.Resources = append(reads.Resources, obj.Ref)

@@ -59,7 +59,7 @@ func (p *planner) preserveTemplates() (err error) {
 		var migrated appsv1.Deployment
 		if recorded, ok := p.History.Head.Object(obj.Ref); ok && recorded.Annotations[KeptTemplateAnnotation] == hash {
 			err = recorded.Into(&migrated)
-		} else if current := p.seen.Get(obj.Ref); p.History.Head == nil && current != nil && p.mayKeepTemplate(obj.Name) {
+		} else if current := p.seen.Get(obj.Ref); p.History.Head == nil && current != nil && current.JSON != nil && p.mayKeepTemplate(obj.Name) {
 			err = current.Into(&migrated)
 		}
 		if err != nil {

@@ -14,6 +14,8 @@ import (
 
 const (
 	pullsAtOnce = 8
+	// quickPull is how long a reconcile waits for a new pull, which spares most of them a second pass.
+	quickPull = 250 * time.Millisecond
 	// slowPull is when a pull gives up its slot, and shows in the status.
 	slowPull = time.Second
 	// handOver is how long a pulled bundle keeps its slot while no worker takes it. Otherwise, when many extensions
@@ -38,6 +40,8 @@ type pull struct {
 	ctx        context.Context
 	cancel     context.CancelFunc // also frees its slot
 
+	// awaited is closed when the first attempt ends. It is nil once no reconcile waits for that.
+	awaited chan struct{}
 	running bool
 	slow    bool
 	ended   time.Time
@@ -58,9 +62,11 @@ func (p *pulls) get(_ context.Context, ext *v1.ClusterExtension, ref string) (pi
 		if job != nil {
 			job.cancel()
 		}
-		job = &pull{ref: ref, generation: ext.Generation, err: fmt.Errorf("%w %s", plan.ErrPulling, ref)}
+		job = &pull{ref: ref, generation: ext.Generation, err: fmt.Errorf("%w %s", plan.ErrPulling, ref), running: true}
 		job.ctx, job.cancel = context.WithCancel(p.ctx)
 		p.jobs[ext.Name] = job
+		go p.run(ext.Name, job)
+		p.awaitBriefly(job)
 	}
 	if job.err == nil {
 		job.cancel()
@@ -69,6 +75,19 @@ func (p *pulls) get(_ context.Context, ext *v1.ClusterExtension, ref string) (pi
 		go p.run(ext.Name, job)
 	}
 	return job.result, job.err
+}
+
+// awaitBriefly gives up the caller's lock while it waits.
+func (p *pulls) awaitBriefly(job *pull) {
+	ended := make(chan struct{})
+	job.awaited = ended
+	p.mu.Unlock()
+	select {
+	case <-ended:
+	case <-time.After(quickPull):
+	}
+	p.mu.Lock()
+	job.awaited = nil
 }
 
 func (p *pulls) run(extension string, job *pull) {
@@ -93,7 +112,10 @@ func (p *pulls) run(extension string, job *pull) {
 		// The same failure again is left to the backoff.
 		changed := err == nil || errors.Is(job.err, plan.ErrPulling)
 		job.result, job.err, job.running, job.ended = result, err, false, time.Now()
-		return changed
+		if job.awaited != nil {
+			close(job.awaited)
+		}
+		return changed && job.awaited == nil
 	})
 	if err == nil {
 		select {

@@ -37,6 +37,7 @@ type reconciler struct {
 	pipeline *pipeline.Pipeline
 	pulls    *pulls
 	verdicts *verdicts
+	crds     *establishing
 
 	written  lastWrites
 	fights   fights
@@ -156,7 +157,7 @@ func (r *reconciler) requeueAfter(ext *v1.ClusterExtension, result outcome) time
 	} else {
 		r.backoff.Forget(ext.Name)
 	}
-	if len(result.waiting) > 0 && !r.triggers.wakeOnceServed(ext.Name, result.waiting) {
+	if len(result.waiting) > 0 && !r.crds.wakeOnceServed(ext.Name, result.waiting) {
 		// Pods and custom resources are not watched, so look often at first, and then less and less.
 		first := 50 * time.Millisecond
 		if result.waiting[0].Workload != nil {

@@ -99,6 +99,7 @@ func newBackoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
 // start runs once this replica leads, before the first reconcile.
 func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue workqueue.TypedDelayingInterface[reconcile.Request], opts Options) {
 	r.triggers.ctx, r.triggers.queue = ctx, queue
+	r.crds = &establishing{ctx: ctx, client: cluster, wake: r.triggers.wake}
 	installed := observe.NewWatcher(ctx, cluster, r.triggers.wakeAfter)
 	r.pulls = newPulls(ctx, func(ctx context.Context, extension, ref string) (pipeline.Pulled, error) {
 		return r.pipeline.PullImage(ctx, opts.Images, extension, ref)
@@ -149,6 +150,9 @@ func (r *reconciler) watchAPIs(ctx context.Context, cluster *kube.Client, instal
 		}
 		if after == nil {
 			installed.StopWatching(api)
+		}
+		if group == manifest.CRD.Group {
+			r.crds.changed(api.String())
 		}
 		r.triggers.apiChanged(api.Group)
 	})

@@ -3,7 +3,6 @@ package extension
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -13,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -34,7 +32,6 @@ type triggers struct {
 
 	mu        sync.Mutex
 	interests map[string]*interest // by extension
-	polling   sync.Map             // by extension
 }
 
 type interest struct {
@@ -103,33 +100,6 @@ func (t *triggers) watchOnly(extension string, in *interest, refs []manifest.Ref
 		go observe.Watch(ctx, t.client, resource, ref.Namespace, named, func(_, _ *live.Object) { t.wake(extension) })
 		t.wakeAfter(extension, settling) // A deletion just before the watch began gives no event.
 	}
-}
-
-// servedPatience is how long wakeOnceServed asks. After that something is wrong, and a reconcile finds out what.
-const servedPatience = 10 * time.Second
-
-// wakeOnceServed polls discovery for the APIs that an extension waits for, which is far cheaper than a reconcile.
-// It reports false if the extension waits for anything else.
-func (t *triggers) wakeOnceServed(extension string, waiting []plan.Wait) bool {
-	if len(waiting) == 0 || slices.ContainsFunc(waiting, func(w plan.Wait) bool { return w.API.Empty() }) {
-		return false
-	}
-	if _, already := t.polling.LoadOrStore(extension, true); already {
-		return true
-	}
-	go func() {
-		ctx, stop := context.WithTimeout(t.ctx, servedPatience)
-		defer stop()
-		_ = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.5, Steps: math.MaxInt, Cap: time.Second / 2}.DelayFunc().Until(ctx, false, true, func(ctx context.Context) (bool, error) {
-			return !slices.ContainsFunc(waiting, func(w plan.Wait) bool {
-				resource, _ := t.client.Resource(ctx, w.API) // An error is a no.
-				return resource.GroupResource().String() != w.Name
-			}), nil
-		})
-		t.polling.Delete(extension)
-		t.wake(extension)
-	}()
-	return true
 }
 
 // apiChanged wakes the extensions that wait for a group. Discovery follows a CRD with some delay, hence the second time.
