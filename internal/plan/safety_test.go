@@ -151,6 +151,15 @@ func TestExemptions(t *testing.T) {
 				"delete APIService v1.reports", "wait for Namespace tea",
 			},
 		},
+		"the namespace's deletion waits for a pod, and has not got to the Service": {
+			given: func(c *cluster) *plan.Desired {
+				c.run(operator("1.0.0").Converting("v2"))
+				c.set("Namespace", "metadata.deletionTimestamp", `"2026-01-01T00:00:00Z"`)
+				c.set("Deployment", "status.readyReplicas", "0")
+				return c.resume()
+			},
+			writes: []string{"patch CRD widgets versions", "wait for Namespace tea"},
+		},
 		"one that a crash has left is ended": {
 			given: func(c *cluster) *plan.Desired {
 				c.run(guarded("1.0.0")).serving["tea-service"] = true

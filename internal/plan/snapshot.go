@@ -166,15 +166,12 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 
 // needCallers asks for what tells whether the API server calls pods that are not there.
 func (p *planner) needCallers(reads *Reads) {
-	down := p.mayBeDown()
+	down, terminating := p.mayBeDown(), p.terminatingNamespace() != nil
 	for _, current := range p.owned(p.History.Inventory) {
 		obj, _ := p.Revision.Object(current.Ref)
-		// A CRD is large, and its conversion matters only while the namespace is being deleted, which takes the Service.
-		service := manifest.Ref{APIVersion: "v1", Kind: manifest.Service.Kind, Namespace: p.Revision.Namespace}
-		if down && obj.Is(manifest.CRD) {
-			service.Name = obj.Get("spec.conversion.webhook.clientConfig.service.name").Str
-		}
-		calls := isWebhookConfiguration(current.Ref) || current.Is(manifest.APIService) || service.Name != "" && p.seen.Get(service) == nil
+		// A CRD is large, and its conversion matters only while the namespace is being deleted.
+		converts := terminating && obj.Is(manifest.CRD) && obj.Get("spec.conversion.webhook").Exists()
+		calls := converts || isWebhookConfiguration(current.Ref) || current.Is(manifest.APIService)
 		if calls && (down || current.Exempted) {
 			reads.Objects, reads.Endpoints = append(reads.Objects, current.Ref), true
 		}
