@@ -64,7 +64,7 @@ If an image cannot be had, the rest is copied and no catalog is published.`,
 		switch {
 		case (m.to == "") == (m.toDir == ""):
 			return usagef("exactly one of --to and --to-dir is required")
-		case m.to != "" && !(reference.IsPrefix(m.to) && reference.HasRegistry(m.to)):
+		case m.to != "" && (!reference.IsPrefix(m.to) || !reference.HasRegistry(m.to)):
 			return usagef("--to %s: write a registry with an optional path in lower case, such as registry.example.com/mirror", m.to)
 		case m.fromDir != "" && slices.ContainsFunc([]string{"to-dir", "filename", "catalog", "profile", "from", mirrorFlag}, m.Flags().Changed):
 			return usagef("--from-dir copies all of the directory to --to, and takes no flag that chooses what to copy")

@@ -66,7 +66,7 @@ func TestAFailedInstallStopsInThePodsWords(t *testing.T) {
 	defer func() { olmx(t, cluster.InstallArgs()...) }()
 	for flag, words := range map[string]string{
 		"--image=" + cluster.MissingImage():  "ImagePull.*/missing:1",
-		"--controller-arg=--log-levle=debug": "exit code 2.*unknown flag: --log-levle",
+		"--controller-arg=--log-volume=debug": "exit code 2.*unknown flag: --log-volume",
 	} {
 		out, code := cluster.OLMX(t, "", append(cluster.InstallArgs(), flag, "--timeout=2m")...)
 		assert.NotZero(t, code)
