@@ -18,7 +18,7 @@ func (o outcome) isUndecided() bool {
 
 func (s *statusBuilder) setPendingUpgrade(result outcome) {
 	if result.Hold != nil {
-		s.PendingUpgrade = new(result.Hold.PendingUpgrade)
+		s.PendingUpgrade = result.Hold.DeepCopy()
 	} else if !result.isUndecided() {
 		s.PendingUpgrade = nil
 	}
