@@ -39,9 +39,10 @@ test-quick: ## Run the tests that need no control plane.
 	go test -vet=off -short ./...
 
 # These packages work concurrently, and need no Kubernetes client, which would take minutes to compile again.
+# The two tests that are left to "make race" read large inputs in one goroutine.
 test-race: export CGO_ENABLED := 1
 test-race: ## Run the quick tests of pulls, bundles and catalogs under the race detector.
-	go test -race -short -vet=off -count=1 ./internal/content/{bundle,catalog,image}
+	go test -race -short -vet=off -count=1 -skip 'PrunedRealCatalog|EntryOverTheLimit' ./internal/content/{bundle,catalog,image}
 
 test-oldest: ## Run the install, endpoint and end-to-end tests on the oldest supported Kubernetes.
 	KUBEBUILDER_ASSETS= OLMX_KUBERNETES=$(OLDEST) go test -count=1 -timeout 15m ./api/... ./internal/install ./internal/controller/... ./test/e2e ./test/uninstall
@@ -65,7 +66,7 @@ bench: ## Measure speed and memory. $BENCH picks benchmarks by a regular express
 soak: ## Disturb a cluster for $SOAKTIME, stop olmx after each of its writes, and run $SEQUENCES sequences of the model.
 	go test -count=1 -timeout 2h -run TestSoak ./test/soak -v -for $(SOAKTIME)
 	go test -count=1 -timeout 2h -run TestAStopAfterAnyWrite ./test/fault -every 1
-	go test -count=1 -timeout 2h -run TestEveryInterruption ./test/migration -every 1
+	go test -count=1 -timeout 2h -run 'TestEveryInterruption|TestTakeoverFromOLMv1' ./test/migration -every 1
 	@# A cluster slows down with the CRDs that sequences leave behind, so each batch gets a new one.
 	for seed in $$(seq 1 25 $(SEQUENCES)); do go test -count=1 -timeout 1h -run TestModel ./test/fault -seed $$seed -sequences 25 || exit; done
 

@@ -34,18 +34,18 @@ import (
 	"olmx.dev/olmx/test/sandbox"
 )
 
-// oneWrite lets a run make one write that no earlier run has made, and then cuts its connection.
-type oneWrite struct {
+// fewWrites lets a run make some writes that no earlier run has made, and then cuts its connection.
+type fewWrites struct {
 	next http.RoundTripper
 	mu   sync.Mutex
 	seen map[string]bool
-	cut  bool
+	left int
 }
 
-func (o *oneWrite) RoundTrip(request *http.Request) (*http.Response, error) {
+func (o *fewWrites) RoundTrip(request *http.Request) (*http.Response, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.cut {
+	if o.left == 0 {
 		return nil, errCut
 	}
 	response, err := o.next.RoundTrip(request)
@@ -57,7 +57,10 @@ func (o *oneWrite) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err == nil {
 		_, err = io.Copy(write, body)
 	}
-	o.cut, o.seen[write.String()] = !o.seen[write.String()], true
+	if !o.seen[write.String()] {
+		o.seen[write.String()] = true
+		o.left--
+	}
 	return response, err
 }
 
@@ -134,7 +137,7 @@ func TestTakeoverFromOLMv1(t *testing.T) {
 
 	t.Run("a stop after any write is finished by the next run", func(t *testing.T) {
 		stop := harness.Throughout(t, func() error { return staysWhole(c, behind) })
-		connection, config := &oneWrite{seen: map[string]bool{}}, rest.CopyConfig(c.Config)
+		connection, config := &fewWrites{seen: map[string]bool{}}, rest.CopyConfig(c.Config)
 		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			connection.next = next
 			return connection
@@ -143,7 +146,7 @@ func TestTakeoverFromOLMv1(t *testing.T) {
 		for err := errCut; err != nil; runs++ {
 			require.ErrorContains(t, err, errCut.Error())
 			require.Less(t, runs, 300)
-			connection.cut = false
+			connection.left = *every
 			plan, checkErr := takeover.Check(ctx)
 			require.NoError(t, checkErr)
 			require.True(t, plan.Ready, "%+v", plan.Extensions)
