@@ -39,7 +39,7 @@ test-quick: ## Run the tests that need no control plane.
 	go test -vet=off -short ./...
 
 # These packages work concurrently, and need no Kubernetes client, which would take minutes to compile again.
-# The two tests that are left to "make race" read large inputs in one goroutine.
+# Two tests of large inputs would add a minute, and are left to "make race".
 test-race: export CGO_ENABLED := 1
 test-race: ## Run the quick tests of pulls, bundles and catalogs under the race detector.
 	go test -race -short -vet=off -count=1 -skip 'PrunedRealCatalog|EntryOverTheLimit' ./internal/content/{bundle,catalog,image}
