@@ -1,13 +1,17 @@
 package extension
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"github.com/klauspost/compress/s2"
+
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan"
 )
@@ -47,6 +51,8 @@ type pull struct {
 	ended   time.Time
 	result  pipeline.Pulled
 	err     error
+	// parked is the result's bundle, compressed, once the result has none.
+	parked []byte
 }
 
 func newPulls(ctx context.Context, fetch func(context.Context, string, string) (pipeline.Pulled, error), wake func(string)) *pulls {
@@ -55,6 +61,19 @@ func newPulls(ctx context.Context, fetch func(context.Context, string, string) (
 
 // get returns the bundle, or plan.ErrPulling until the first attempt has ended. While it tries again, it returns the last error.
 func (p *pulls) get(_ context.Context, ext *v1.ClusterExtension, ref string) (pipeline.Pulled, error) {
+	job := p.advance(ext, ref)
+	if job.parked == nil {
+		return job.result, job.err
+	}
+	encoded, err := s2.Decode(nil, job.parked)
+	if err == nil {
+		job.result.Bundle, err = bundle.Decode(encoded)
+	}
+	return job.result, err
+}
+
+// advance starts the attempt that is due, and returns a copy of the job.
+func (p *pulls) advance(ext *v1.ClusterExtension, ref string) pull {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	job := p.jobs[ext.Name]
@@ -74,7 +93,7 @@ func (p *pulls) get(_ context.Context, ext *v1.ClusterExtension, ref string) (pi
 		job.running = true
 		go p.run(ext.Name, job)
 	}
-	return job.result, job.err
+	return *job
 }
 
 // awaitBriefly gives up the caller's lock while it waits.
@@ -139,6 +158,19 @@ func (p *pulls) isQuick(extension string) bool {
 	defer p.mu.Unlock()
 	job := p.jobs[extension]
 	return job != nil && !job.slow
+}
+
+// park compresses the bundle of an extension that was refused. That may last for days, and each retry needs the bundle.
+func (p *pulls) park(extension string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	job := p.jobs[extension]
+	if job == nil || job.result.Bundle == nil {
+		return
+	}
+	if encoded, err := job.result.Bundle.Encode(); err == nil {
+		job.parked, job.result.Bundle = bytes.Clone(s2.EncodeBetter(nil, encoded)), nil // The clone sheds the spare capacity.
+	}
 }
 
 func (p *pulls) forget(extension string) {

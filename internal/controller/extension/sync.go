@@ -42,6 +42,9 @@ func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension) (result
 	}
 	result.chosen = !errors.Is(result.Choice.Unresolved, catalog.ErrPending)
 	r.triggers.set(ext.Name, result.Decision)
+	if result.Refusal != nil && !errors.Is(result.Refusal, plan.ErrPulling) {
+		defer r.pulls.park(ext.Name) // Unless it is forgotten below.
+	}
 	if result.Plan == nil {
 		result.warnings = []string{result.History.Damage}
 		return result
