@@ -65,7 +65,7 @@ func TestAFailedInstallStopsInThePodsWords(t *testing.T) {
 	t.Parallel()
 	defer func() { olmx(t, cluster.InstallArgs()...) }()
 	for flag, words := range map[string]string{
-		"--image=" + cluster.MissingImage():  "ImagePull.*/missing:1",
+		"--image=" + cluster.MissingImage():   "ImagePull.*/missing:1",
 		"--controller-arg=--log-volume=debug": "exit code 2.*unknown flag: --log-volume",
 	} {
 		out, code := cluster.OLMX(t, "", append(cluster.InstallArgs(), flag, "--timeout=2m")...)
