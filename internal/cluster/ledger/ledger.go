@@ -122,7 +122,7 @@ func (l *Ledger) Package(ctx context.Context, extension string) (string, error) 
 	if err != nil || len(releases) == 0 {
 		return "", err
 	}
-	stored, err := l.readRelease(ctx, releases[len(releases)-1])
+	stored, err := l.readRelease(ctx, extension, releases[len(releases)-1])
 	if stored == nil || stored.Chart == nil {
 		return "", err
 	}
@@ -195,7 +195,7 @@ func (l *Ledger) releases(ctx context.Context, extension string) ([]entry, error
 
 // read returns nil for a revision that is missing or damaged: the ledger is rebuilt rather than left to block.
 func (l *Ledger) read(ctx context.Context, extension string, e entry) (*release.Revision, error) {
-	stored, err := l.readRelease(ctx, e)
+	stored, err := l.readRelease(ctx, extension, e)
 	if stored == nil {
 		return nil, err
 	}
@@ -217,8 +217,11 @@ func (l *Ledger) read(ctx context.Context, extension string, e entry) (*release.
 	return rev, nil
 }
 
-func (l *Ledger) readRelease(ctx context.Context, e entry) (*helm.Release, error) {
-	secret, err := l.secrets.Get(ctx, e.secret, metav1.GetOptions{})
+func (l *Ledger) readRelease(ctx context.Context, extension string, e entry) (_ *helm.Release, err error) {
+	secret, ok := l.cache.getSecret(extension, e)
+	if !ok {
+		secret, err = l.secrets.Get(ctx, e.secret, metav1.GetOptions{})
+	}
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}

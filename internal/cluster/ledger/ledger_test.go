@@ -125,6 +125,17 @@ func TestLedger(t *testing.T) {
 		assert.Equal(t, release.Deployed, head.State)
 	})
 
+	t.Run("a head that was crowded out comes back without a read", func(t *testing.T) {
+		ledger, rev := restarted(), sample(t, "crowded")
+		require.NoError(t, ledger.Append(ctx, rev, sampleBundle))
+		ledger.cache.putHead(entry{}, &release.Revision{Config: make([]byte, decodedBytes)})
+		ledger.secrets = nil
+		head, err := ledger.Head(ctx, "crowded")
+		require.NoError(t, err)
+		assert.NotSame(t, rev, head)
+		assertSame(t, rev, head)
+	})
+
 	t.Run("ten are kept, and the last healthy one", func(t *testing.T) {
 		ledger := restarted()
 		var head *release.Revision

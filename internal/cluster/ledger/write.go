@@ -67,20 +67,21 @@ func (l *Ledger) save(ctx context.Context, rev *release.Revision, exists bool) e
 	stored.Labels = labels
 	written, err := l.writeRelease(ctx, rev.Extension, stored, exists)
 	if err == nil {
-		l.cache.putHead(written, rev)
+		l.cache.putHead(entryOf(&written.ObjectMeta), rev)
+		l.cache.putSecret(rev.Extension, written)
 	}
 	return err
 }
 
-func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, exists bool) (entry, error) {
+func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, exists bool) (*corev1.Secret, error) {
 	secret, err := toSecret(stored)
 	if err != nil {
-		return entry{}, err
+		return nil, err
 	}
 	known, err := l.releases(ctx, extension)
 	switch i := slices.IndexFunc(known, func(e entry) bool { return e.secret == secret.Name }); {
 	case err != nil:
-		return entry{}, err
+		return nil, err
 	case !exists:
 		secret, err = l.secrets.Create(ctx, secret, metav1.CreateOptions{})
 	case i < 0:
@@ -90,10 +91,9 @@ func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *hel
 		secret, err = l.secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	}
 	if err != nil {
-		return entry{}, l.wrote(extension, entry{}, err)
+		return nil, l.wrote(extension, entry{}, err)
 	}
-	written := entryOf(&secret.ObjectMeta)
-	return written, l.wrote(extension, written, nil)
+	return secret, l.wrote(extension, entryOf(&secret.ObjectMeta), nil)
 }
 
 // ConfirmHead asks the server whether head is still the newest revision. If it is not, someone else has been writing.
@@ -147,7 +147,7 @@ func (l *Ledger) Tidy(ctx context.Context, head *release.Revision) error {
 }
 
 func (l *Ledger) close(ctx context.Context, extension string, e entry, state release.State) error {
-	stored, err := l.readRelease(ctx, e)
+	stored, err := l.readRelease(ctx, extension, e)
 	if stored == nil || stored.Info == nil {
 		return err
 	}
