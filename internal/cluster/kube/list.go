@@ -25,6 +25,8 @@ type Query struct {
 	LabelSelector string
 	FieldSelector string
 	PageSize      int
+	// FromCache accepts an answer from the API server's cache, which may be a moment behind.
+	FromCache bool
 }
 
 // List yields what query selects, holding one page in memory at a time. It ends after the first error.
@@ -88,7 +90,11 @@ func (c *Client) page(ctx context.Context, query Query, accept, next string) (pa
 	if query.PageSize == 0 {
 		query.PageSize = defaultPageSize
 	}
-	result := c.rest.Get().AbsPath(apiPath(query.Resource.GroupVersion())).
+	request := c.rest.Get()
+	if query.FromCache && next == "" {
+		request.Param("resourceVersion", "0")
+	}
+	result := request.AbsPath(apiPath(query.Resource.GroupVersion())).
 		NamespaceIfScoped(query.Namespace, query.Namespace != "").Resource(query.Resource.Resource).
 		Param("labelSelector", query.LabelSelector).Param("fieldSelector", query.FieldSelector).
 		Param("limit", strconv.Itoa(query.PageSize)).Param("continue", next).

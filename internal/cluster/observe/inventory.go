@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -51,7 +52,14 @@ func (o *Observer) Applied(ctx context.Context, extension string) (refs []manife
 func (o *Observer) Anchors(ctx context.Context, namespace string) (anchors []*live.Object, _ error) {
 	for _, kind := range manifest.AnchorKinds {
 		version := kind.WithVersion("v1")
-		items, err := kube.AllOfKind[metav1.PartialObjectMetadata](ctx, o.Client, version, "", live.MarkerLabel+"="+namespace)
+		resource, _ := meta.UnsafeGuessKindToResource(version)
+		// Every first install asks, and for a current answer an API server may decode every CRD that it has.
+		query := kube.Query{Resource: resource, LabelSelector: live.MarkerLabel + "=" + namespace, FromCache: kind == manifest.CRD}
+		items, err := kube.All[metav1.PartialObjectMetadata](ctx, o.Client, query)
+		if query.FromCache && len(items) > 0 {
+			query.FromCache = false
+			items, err = kube.All[metav1.PartialObjectMetadata](ctx, o.Client, query)
+		}
 		if err != nil {
 			return nil, err
 		}
