@@ -95,8 +95,9 @@ func tallyObject(members map[string]gjson.Result, object gjson.Result) (t tally)
 func tallyList(members map[string]gjson.Result, list gjson.Result) (t tally) {
 	for _, item := range list.ForEach {
 		var set gjson.Result
+		fields := item.Map()
 		for member, candidate := range members {
-			if selects(member, item) {
+			if selects(member, item, fields) {
 				set = candidate
 				break
 			}
@@ -107,7 +108,7 @@ func tallyList(members map[string]gjson.Result, list gjson.Result) (t tally) {
 }
 
 // selects reports whether a member such as k:{"name":"manager"} or v:"text" stands for a list's item.
-func selects(member string, item gjson.Result) bool {
+func selects(member string, item gjson.Result, fields map[string]gjson.Result) bool {
 	if value, isSet := strings.CutPrefix(member, "v:"); isSet {
 		return gjson.Parse(value).String() == item.String()
 	}
@@ -115,7 +116,6 @@ func selects(member string, item gjson.Result) bool {
 	if !isKeyed {
 		return false
 	}
-	fields := item.Map()
 	for key, want := range gjson.Parse(keys).ForEach {
 		got, isSet := fields[key.Str]
 		// The one default that matters: a port without a protocol must not pass for its UDP twin.

@@ -37,7 +37,7 @@ func matches(name string, set, want, got gjson.Result) bool {
 
 func selected(member string, list gjson.Result) gjson.Result {
 	for _, item := range list.ForEach {
-		if selects(member, item) {
+		if selects(member, item, item.Map()) {
 			return item
 		}
 	}
