@@ -33,17 +33,21 @@ func partName(extension, id string, part int) string {
 	return blobPrefix(extension, id) + "." + strconv.Itoa(part)
 }
 
-// compressors are dear to make.
-var compressors = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+// compressor takes a megabyte, so there is only one.
+var compressor = struct {
+	sync.Mutex
+	*gzip.Writer
+}{Writer: gzip.NewWriter(nil)}
 
-func compress(data []byte) []byte {
+// compress returns, gzipped, what write has written. Its writes cannot fail.
+func compress(write func(io.Writer)) []byte {
 	var out bytes.Buffer
-	writer := compressors.Get().(*gzip.Writer)
-	defer compressors.Put(writer)
-	writer.Reset(&out)
-	_, _ = writer.Write(data) // A buffer takes everything.
-	_ = writer.Close()
-	writer.Reset(nil)
+	compressor.Lock()
+	defer compressor.Unlock()
+	compressor.Reset(&out)
+	write(compressor.Writer)
+	_ = compressor.Close()
+	compressor.Reset(nil)
 	return out.Bytes()
 }
 
@@ -60,7 +64,7 @@ func (l *Ledger) putBlob(ctx context.Context, extension, id string, content func
 	if err != nil {
 		return err
 	}
-	parts := slices.Collect(slices.Chunk(compress(data), partSize))
+	parts := slices.Collect(slices.Chunk(compress(func(w io.Writer) { _, _ = w.Write(data) }), partSize))
 	for i, part := range slices.Backward(parts) {
 		secret := &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{

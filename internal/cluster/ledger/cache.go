@@ -63,7 +63,7 @@ func (c *Cache) putBundle(extension string, from entry, b *bundle.Bundle, bytes 
 
 func (c *Cache) putSecret(extension string, secret *corev1.Secret) {
 	secret.ManagedFields = nil
-	c.stored.put(extension, secret, secret.Size()+2*perObject)
+	c.stored.put(extension, secret, secret.Size()+recordBytes)
 }
 
 func (c *Cache) drop(extension string) {
@@ -72,16 +72,11 @@ func (c *Cache) drop(extension string) {
 	c.stored.remove(extension)
 }
 
-// perObject is a guess at the bytes of an object's metadata.
-const perObject = 512
+// recordBytes is a guess at the metadata of a revision or of its Secret.
+const recordBytes = 1024
 
-func sizeOfRevision(r *release.Revision) int { return perObject + len(r.Config) + sizeOf(r.Objects) }
-
-func sizeOf(objects []manifest.Object) (size int) {
-	for _, obj := range objects {
-		size += len(obj.Body) + perObject
-	}
-	return size
+func sizeOfRevision(r *release.Revision) int {
+	return recordBytes + len(r.Config) + manifest.SizeOf(r.Objects)
 }
 
 // lru is bounded by the bytes of its values. The newest always stays.

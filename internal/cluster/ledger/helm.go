@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 
@@ -31,6 +32,7 @@ const (
 	spillNotice   = "# This revision exceeds the size of a Secret. olmx keeps its objects and its config in the Secrets\n" +
 		"# whose names start with %s.\n"
 	maxNameLength = 53
+	releaseKey    = "release"
 )
 
 var errNewerFormat = errors.New("it was written by a newer olmx")
@@ -75,15 +77,26 @@ func releaseSecret(name string, number int) string {
 // toSecret stores a release as Helm's driver does, which also reads it. That driver's own writes take no context and no
 // resourceVersion, and spend most of a config change's time on the strongest compression.
 func toSecret(stored *helm.Release) (*corev1.Secret, error) {
-	data, err := json.Marshal(stored)
+	rest := *stored
+	rest.Manifest = ""
+	data, err := json.Marshal(rest)
 	if err != nil {
 		return nil, fmt.Errorf("encode the revision: %w", err)
 	}
+	// The manifest may have megabytes, so it is quoted piece by piece.
+	compressed := compress(func(w io.Writer) {
+		_, _ = io.WriteString(w, `{"manifest":"`)
+		for line := range strings.Lines(stored.Manifest) {
+			quoted, _ := json.Marshal(line) // A string always encodes.
+			_, _ = w.Write(quoted[1 : len(quoted)-1])
+		}
+		_, _ = fmt.Fprintf(w, `",%s`, data[1:])
+	})
 	own := labels.Set{"owner": "helm", "name": stored.Name, "status": stored.Info.Status.String(), "version": strconv.Itoa(stored.Version)}
 	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: releaseSecret(stored.Name, stored.Version), Labels: labels.Merge(stored.Labels, own)},
 		Type:       "helm.sh/release.v1",
-		Data:       map[string][]byte{"release": base64.StdEncoding.AppendEncode(nil, compress(data))},
+		Data:       map[string][]byte{releaseKey: base64.StdEncoding.AppendEncode(nil, compressed)},
 	}, nil
 }
 
@@ -122,14 +135,16 @@ type spill struct {
 // takes a hundred times as long, and repairs rely on getting the very bytes back.
 func encodeManifest(objects []manifest.Object) string {
 	var out strings.Builder
-	out.Grow(sizeOf(objects))
+	out.Grow(manifest.SizeOf(objects))
+	var line []byte
 	for _, obj := range objects {
 		annotations := map[string]string{policyAnnotation: "keep"}
 		if shipped, ok := obj.Annotations[policyAnnotation]; ok {
 			annotations[shippedPolicyAnnotation] = shipped
 		}
 		out.WriteString(documentStart)
-		out.Write(obj.WithAnnotations(annotations).JSON())
+		line = obj.WithAnnotations(annotations).AppendJSON(line[:0])
+		out.Write(line)
 		out.WriteByte('\n')
 	}
 	return out.String()

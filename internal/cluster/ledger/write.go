@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	helm "helm.sh/helm/v3/pkg/release"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,8 +17,8 @@ import (
 
 const (
 	maxRevisions = 10
-	// maxCompressed is what still fits into a Secret's 1 MiB after Helm's base64, with room for the record.
-	maxCompressed = 640 << 10
+	// maxReleaseBytes leaves room in a Secret's 1 MiB, since Helm and an older olmx may write it again.
+	maxReleaseBytes = 900 << 10
 )
 
 // Append numbers rev and stores it as the head, with the bundle that encodeBundle returns if that is not stored yet.
@@ -44,40 +43,48 @@ func (l *Ledger) Amend(ctx context.Context, head *release.Revision) error {
 }
 
 func (l *Ledger) save(ctx context.Context, rev *release.Revision, exists bool) error {
-	labels := map[string]string{ExtensionLabel: rev.Extension, bundleLabel: release.BundleID(rev.Bundle.Digest)}
-	var spilledTo string
-	if sizeOfRevision(rev)+len(rev.Config) > maxCompressed {
-		rest, err := marshal(spill{Config: rev.Config, Objects: rev.Objects})
-		if err != nil {
-			return err
-		}
-		// The config is stored twice, once for Helm's sake.
-		if len(compress(rest))+len(rev.Config) > maxCompressed {
-			id := "spill" + manifest.HashSuffix(string(rest), 10)
-			if err := l.putBlob(ctx, rev.Extension, id, func() ([]byte, error) { return rest, nil }); err != nil {
-				return err
-			}
-			labels[spillLabel], spilledTo = id, blobPrefix(rev.Extension, id)
-		}
+	secret, err := l.encode(rev, "")
+	if err == nil && len(secret.Data[releaseKey]) > maxReleaseBytes {
+		secret, err = l.spill(ctx, rev)
 	}
-	stored, err := toHelm(rev, l.namespace, spilledTo)
-	if err != nil {
-		return err
-	}
-	stored.Labels = labels
-	written, err := l.writeRelease(ctx, rev.Extension, stored, exists)
 	if err == nil {
-		l.cache.putHead(entryOf(&written.ObjectMeta), rev)
-		l.cache.putSecret(rev.Extension, written)
+		secret, err = l.writeRelease(ctx, rev.Extension, secret, exists)
+	}
+	if err == nil {
+		l.cache.putHead(entryOf(&secret.ObjectMeta), rev)
+		l.cache.putSecret(rev.Extension, secret)
 	}
 	return err
 }
 
-func (l *Ledger) writeRelease(ctx context.Context, extension string, stored *helm.Release, exists bool) (*corev1.Secret, error) {
-	secret, err := toSecret(stored)
+// spill stores a revision's config and objects as a blob, and returns the Secret for the rest.
+func (l *Ledger) spill(ctx context.Context, rev *release.Revision) (*corev1.Secret, error) {
+	rest, err := marshal(spill{Config: rev.Config, Objects: rev.Objects})
 	if err != nil {
 		return nil, err
 	}
+	id := "spill" + manifest.HashSuffix(string(rest), 10)
+	if err := l.putBlob(ctx, rev.Extension, id, func() ([]byte, error) { return rest, nil }); err != nil {
+		return nil, err
+	}
+	return l.encode(rev, id)
+}
+
+func (l *Ledger) encode(rev *release.Revision, spillID string) (*corev1.Secret, error) {
+	labels := map[string]string{ExtensionLabel: rev.Extension, bundleLabel: release.BundleID(rev.Bundle.Digest)}
+	var spilledTo string
+	if spillID != "" {
+		labels[spillLabel], spilledTo = spillID, blobPrefix(rev.Extension, spillID)
+	}
+	stored, err := toHelm(rev, l.namespace, spilledTo)
+	if err != nil {
+		return nil, err
+	}
+	stored.Labels = labels
+	return toSecret(stored)
+}
+
+func (l *Ledger) writeRelease(ctx context.Context, extension string, secret *corev1.Secret, exists bool) (*corev1.Secret, error) {
 	known, err := l.releases(ctx, extension)
 	switch i := slices.IndexFunc(known, func(e entry) bool { return e.secret == secret.Name }); {
 	case err != nil:
@@ -152,7 +159,10 @@ func (l *Ledger) close(ctx context.Context, extension string, e entry, state rel
 		return err
 	}
 	setState(stored, state)
-	_, err = l.writeRelease(ctx, extension, stored, true)
+	secret, err := toSecret(stored)
+	if err == nil {
+		_, err = l.writeRelease(ctx, extension, secret, true)
+	}
 	return err
 }
 

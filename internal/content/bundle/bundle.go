@@ -95,10 +95,21 @@ func (b *Bundle) Encode() ([]byte, error) {
 	if b.Settings == nil {
 		format = plainFormat
 	}
-	if err := encoder.Encode(stored{format, b}); err != nil {
+	rest := *b
+	rest.Objects = nil
+	if err := encoder.Encode(stored{format, &rest}); err != nil {
 		return nil, fmt.Errorf("encode bundle %s: %w", b.Name, err)
 	}
-	return out.Bytes(), nil
+	// The objects are JSON already, and the encoder would hold three more copies of them.
+	data := slices.Grow(bytes.TrimSuffix(out.Bytes(), []byte("}\n")), manifest.SizeOf(b.Objects))
+	data = append(data, `,"objects":[`...)
+	for i, obj := range b.Objects {
+		if i > 0 {
+			data = append(data, ',')
+		}
+		data = obj.AppendJSON(data)
+	}
+	return append(data, "]}"...), nil
 }
 
 // Decode is the reverse of Encode.

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -99,15 +100,28 @@ func (o Object) Into(typed any) error {
 }
 
 // JSON returns the whole object. Equal objects give equal bytes.
-func (o Object) JSON() []byte {
+func (o Object) JSON() []byte { return o.AppendJSON(nil) }
+
+// AppendJSON appends what JSON returns.
+func (o Object) AppendJSON(data []byte) []byte {
 	// Strings and maps of strings always encode.
 	head, _ := json.Marshal(header{o.APIVersion, o.Kind, metadata{o.Name, o.Namespace, o.Labels, o.Annotations, o.Finalizers}})
 	fields := bytes.TrimSpace(o.Body)
 	if len(fields) <= len("{}") {
-		return head
+		return append(data, head...)
 	}
 	head[len(head)-1] = ','
-	return append(head, fields[1:]...)
+	data = slices.Grow(data, len(head)+len(fields))
+	return append(append(data, head...), fields[1:]...)
+}
+
+// SizeOf guesses at the bytes that objects take, in memory or as JSON.
+func SizeOf(objects []Object) (size int) {
+	const metadataBytes = 512
+	for _, obj := range objects {
+		size += len(obj.Body) + metadataBytes
+	}
+	return size
 }
 
 // MarshalJSON implements json.Marshaler.
