@@ -29,6 +29,7 @@ func newProfiler(b *testing.B) *profiler {
 	if *profiles == "" {
 		return &profiler{address: "0"}
 	}
+	require.NoError(b, os.MkdirAll(*profiles, 0o700))
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(b, err)
 	require.NoError(b, free.Close())

@@ -19,7 +19,8 @@ import (
 func BenchmarkScale(b *testing.B) {
 	for _, count := range []int{100, 1000} {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			cluster := harness.New(b, sandbox.Options{})
+			profiler := newProfiler(b)
+			cluster := harness.New(b, sandbox.Options{ControllerArgs: profiler.flags()})
 			operator := harness.NewOperator("small", "1.0.0")
 			operator.CRDs = nil
 			source := cluster.Bundle(b, operator.FS())
@@ -40,6 +41,7 @@ func BenchmarkScale(b *testing.B) {
 			took := time.Since(started)
 
 			_, peak := cluster.Memory(b)
+			profiler.start("rest", time.Second)
 			b.ReportMetric(took.Seconds(), "ready-s")
 			b.ReportMetric(took.Seconds()*1000/float64(count), "ms/extension")
 			b.ReportMetric(peak, "peak-MB")
