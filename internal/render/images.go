@@ -43,7 +43,7 @@ func eachContainer(obj manifest.Object, visit func(path string, c corev1.Contain
 	}
 }
 
-// Images returns the images that objects name for their containers and in RELATED_IMAGE_ variables.
+// Images returns the images that objects name for their containers and their operands.
 func Images(objects []manifest.Object) (images []string) {
 	for _, obj := range objects {
 		eachContainer(obj, func(_ string, c corev1.Container) { images = append(images, bundle.ImagesOf(c)...) })

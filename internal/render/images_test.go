@@ -41,6 +41,9 @@ func TestImageMirrors(t *testing.T) {
 		{"CACHE", "docker://redis:7", "docker://m.example/hub/library/redis:7"},
 		{"OTHER", "quay.io/kafka:30,not-quay.io/kafka:3,https://quay.io/kafka:3", ""},
 		{"OTHER", "redis redis:6379", ""},
+		{"AGENT_IMG", "quay.io/agent:1", "m.example/quay/agent:1"},
+		{"IMAGE_SOURCES", "quay.io/agents quay.io:443 cache:6379", ""},
+		{"TAINT", "example.com/infra:NoSchedule", ""},
 	} {
 		result := mustRender(t, b, mirrors+`deploymentConfig: {env: [{name: `+test.variable+`, value: "`+test.value+`"}]}`)
 		env := deployment(t, result).Spec.Template.Spec.Containers[0].Env
@@ -52,7 +55,7 @@ func TestImageMirrors(t *testing.T) {
 workloads: {hello-operator: {containers: {manager: {extraArgs: ["--image=quay.io/kafka:3"]}}}}
 patches: [{target: {kind: Deployment}, merge: {spec: {template: {spec: {initContainers: [{name: a, image: alpine}, {name: b, image: "ghcr.io/b:1"}]}}}}}]`)
 	assert.Contains(t, deployment(t, result).Spec.Template.Spec.Containers[0].Args, "--image=m.example/quay/kafka:3")
-	assert.Equal(t, []string{"ghcr.io/b:1", "m.example/hub/library/alpine", "m.example/own/hello-operator:1.0.0"}, render.Images(result.Objects))
+	assert.Equal(t, []string{"ghcr.io/b:1", "m.example/hub/library/alpine", "m.example/own/hello-operator:1.0.0", "m.example/quay/kafka:3"}, render.Images(result.Objects))
 	assert.Equal(t, []string{"imageMirrors: no rule covers the image ghcr.io/b:1"}, result.Warnings)
 
 	b.CSV.Spec.RelatedImages, b.HasRelatedImages = nil, false // As an older olmx has stored it.
@@ -69,6 +72,17 @@ patches: [{target: {kind: Deployment}, merge: {spec: {template: {spec: {initCont
 		assert.ErrorContains(t, err, want)
 	}
 	assert.Empty(t, mustRender(t, b, fixtures.CodeBlocks(t, "docs/air-gaps.md", "yaml")[0]).Warnings)
+}
+
+func TestImageMirrorsReachAnUndeclaredImageInAFlag(t *testing.T) {
+	b := hello(t)
+	container := &b.Deployments()[0].Spec.Template.Spec.Containers[0]
+	container.Args = []string{"--solver-image=quay.io/solver:1", "--proxy-image", "ghcr.io/proxy:1", "--taint", "example.com/infra:NoSchedule"}
+	result := mustRender(t, b, mirrors)
+	assert.Equal(t, []string{"--solver-image=m.example/quay/solver:1", "--proxy-image", "ghcr.io/proxy:1", "--taint", "example.com/infra:NoSchedule"},
+		deployment(t, result).Spec.Template.Spec.Containers[0].Args)
+	assert.Equal(t, []string{"imageMirrors: no rule covers the image ghcr.io/proxy:1"}, result.Warnings)
+	assert.Contains(t, b.Images(), v1alpha1.RelatedImage{Image: "quay.io/solver:1"})
 }
 
 func TestNoRealBundleKeepsAnImageThatIsMirrored(t *testing.T) {

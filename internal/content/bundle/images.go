@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,6 +13,9 @@ import (
 
 // ImageVariablePrefix begins the names of the variables that tell an operator its operands' images.
 const ImageVariablePrefix = "RELATED_IMAGE_"
+
+// namesImage tells an operand that its bundle does not declare from a taint, which is spelt as an image is.
+var namesImage = regexp.MustCompile(`(?i)image|img`)
 
 // Images returns the related images, and those that the Deployments name, once each.
 func (b *Bundle) Images() (images []v1alpha1.RelatedImage) {
@@ -33,18 +37,37 @@ func (b *Bundle) Images() (images []v1alpha1.RelatedImage) {
 	return images
 }
 
-// ImagesOf returns a container's own image, and those of its RELATED_IMAGE_ variables.
+// ImagesOf returns a container's own image, those of its RELATED_IMAGE_ variables, and those of the other variables and
+// the flags that are named for an image.
 func ImagesOf(c corev1.Container) (images []string) {
 	if c.Image != "" {
 		images = append(images, c.Image)
 	}
-	for _, variable := range c.Env {
+	find := func(name, value string) {
+		declared := strings.HasPrefix(name, ImageVariablePrefix)
 		// What refers to another variable is complete only in the pod.
-		if strings.HasPrefix(variable.Name, ImageVariablePrefix) && !strings.Contains(variable.Value, "$(") {
-			reference.ReplaceWords(variable.Value, func(word string, _ reference.Reference) string {
+		if !declared && !namesImage.MatchString(name) || strings.Contains(value, "$(") {
+			return
+		}
+		reference.ReplaceWords(value, func(word string, ref reference.Reference) string {
+			// Anything less than a full name may be an address, or a prefix that the operator completes.
+			if declared || ref.Tag+ref.Digest != "" && strings.Contains(word, "/") && reference.HasRegistry(word) {
 				images = append(images, word)
-				return word
-			})
+			}
+			return word
+		})
+	}
+	for _, variable := range c.Env {
+		find(variable.Name, variable.Value)
+	}
+	words := slices.Concat(c.Command, c.Args)
+	for i, word := range words {
+		flag, value, joined := strings.Cut(word, "=")
+		if !joined && i+1 < len(words) {
+			value = words[i+1]
+		}
+		if strings.HasPrefix(flag, "-") {
+			find(flag, value)
 		}
 	}
 	return images
