@@ -30,6 +30,8 @@ type catalogFlags struct {
 	cluster clusterFlags
 	// entries, if set, is given each entry that is read.
 	entries io.Writer
+	// loaded, if set, is told of each catalog after its last entry.
+	loaded func(*catalog.Index)
 }
 
 func (f *catalogFlags) add(cmd *cobra.Command) {
@@ -60,7 +62,7 @@ func (f *catalogFlags) load(cmd *cobra.Command) (sources []catalog.Source, err e
 		if err != nil {
 			return nil, err
 		}
-		keysOf(cmd).note(source)
+		f.note(cmd, source)
 		sources = append(sources, source)
 	}
 	for _, source := range sources {
@@ -73,6 +75,12 @@ func (f *catalogFlags) load(cmd *cobra.Command) (sources []catalog.Source, err e
 		}
 	}
 	return sources, nil
+}
+
+func (f *catalogFlags) note(cmd *cobra.Command, source catalog.Source) {
+	if keysOf(cmd).note(source); f.loaded != nil && source.Index != nil {
+		f.loaded(source.Index)
+	}
 }
 
 func (f *catalogFlags) loadFromCluster(cmd *cobra.Command) ([]catalog.Source, error) {
@@ -104,7 +112,7 @@ func (f *catalogFlags) loadFromCluster(cmd *cobra.Command) ([]catalog.Source, er
 		} else if source.Index, err = downloadCatalog(cmd.Context(), config, c.Status.URLs.Base, f.entries); err != nil {
 			return nil, fmt.Errorf("catalog %s: %w", c.Name, err)
 		}
-		keysOf(cmd).note(source)
+		f.note(cmd, source)
 		sources = append(sources, source)
 	}
 	if len(sources) == 0 {

@@ -1,13 +1,10 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 
@@ -61,16 +58,14 @@ func (f *packingFlags) pack(cmd *cobra.Command, earlier *mirror.Cargo) (_ *packi
 	if list.images, err = imageClient(cmd); err != nil {
 		return nil, err
 	}
-	// Which packages count is known only at the end, and a whole catalog is too much for memory.
-	spool, err := os.CreateTemp("", "olmx-catalog-")
+	spool, err := newSpool()
 	if err != nil {
 		return nil, err
 	}
-	defer os.Remove(spool.Name())
-	defer spool.Close()
+	defer spool.close()
 	files := slices.Concat(clusters...)
 	chooser := &selection.Selection{Serves: func(api schema.GroupVersionKind) bool { return isBuiltIn(api) || slices.Contains(in.apis, api) }}
-	if chooser.Catalogs, err = f.readCatalogs(list, files, spool); err != nil {
+	if chooser.Catalogs, err = f.readCatalogs(list, in, files, spool); err != nil {
 		return nil, err
 	}
 	if chooser.Running, err = f.running(cmd, files, chooser.Catalogs); err != nil {
@@ -82,9 +77,7 @@ func (f *packingFlags) pack(cmd *cobra.Command, earlier *mirror.Cargo) (_ *packi
 	if err := list.choose(chooser, clusters); err != nil {
 		return nil, err
 	}
-	entries, err := catalog.ReadExcerpt(io.NewSectionReader(spool, 0, 1<<62), func(pkg string) bool {
-		return slices.ContainsFunc(chooser.Chosen, func(c selection.Choice) bool { return c.Package == pkg && c.Extension.Spec.Source.Catalog != nil })
-	})
+	entries, err := spool.excerpt(chooser.Chosen)
 	if err != nil {
 		return nil, err
 	}
@@ -94,19 +87,21 @@ func (f *packingFlags) pack(cmd *cobra.Command, earlier *mirror.Cargo) (_ *packi
 	return list, list.addAll(chooser.Chosen, entries, files, earlier != nil)
 }
 
-func (f *packingFlags) readCatalogs(list *packingList, files []extensionFile, spool io.Writer) (*catalog.Store, error) {
+func (f *packingFlags) readCatalogs(list *packingList, in *inputs, files []extensionFile, spool *spool) (*catalog.Store, error) {
 	if len(f.catalogs.names) == 0 && !slices.ContainsFunc(files, func(file extensionFile) bool { return file.Spec.Source.Catalog != nil }) {
 		return catalog.NewStore(), nil
 	}
-	buffered := bufio.NewWriter(spool)
-	f.catalogs.entries = buffered
+	f.catalogs.entries, f.catalogs.loaded = spool, spool.end
 	sources, err := f.catalogs.load(list.cmd)
+	if err != nil {
+		return nil, err
+	}
 	for _, source := range sources {
 		if source.Signer != "" && keysOf(list.cmd).policy != nil {
 			list.cargo.Catalogs = append(list.cargo.Catalogs, source.Image)
 		}
 	}
-	return catalog.NewStore(sources...), cmp.Or(err, buffered.Flush())
+	return catalog.NewStore(f.asOnCluster(list.cmd, sources, in, files)...), nil
 }
 
 func (l *packingList) choose(chooser *selection.Selection, clusters [][]extensionFile) (failures error) {

@@ -42,12 +42,26 @@ func (f *packingFlags) clusters(cmd *cobra.Command) (in *inputs, clusters [][]ex
 		}
 		clusters = append(clusters, in.active(name))
 	}
-	for _, file := range slices.Concat(clusters...) {
-		if filter := file.Spec.Source.Catalog; filter != nil && len(f.catalogs.names) > 0 {
-			filter.Selector = nil // The catalogs of --catalog have no labels.
+	return in, clusters, nil
+}
+
+// asOnCluster gives the catalogs of --catalog the labels and priorities of the files' ClusterCatalogs. Where it cannot,
+// or there is no choice to make, it takes the selectors out of the extensions.
+func (f *packingFlags) asOnCluster(cmd *cobra.Command, sources []catalog.Source, in *inputs, files []extensionFile) []catalog.Source {
+	if len(f.catalogs.names) == 0 {
+		return sources
+	}
+	if available, declared := asDeclared(sources, in.catalogs); declared && len(sources) > 1 {
+		return available
+	}
+	for _, file := range files {
+		if filter := file.Spec.Source.Catalog; filter != nil && filter.Selector != nil {
+			if filter.Selector = nil; len(sources) > 1 {
+				printWarnings(cmd, file.Name+": its selector is left out, and the first catalog wins; give one ClusterCatalog for each --catalog with -f")
+			}
 		}
 	}
-	return in, clusters, nil
+	return sources
 }
 
 // running returns, by package, the releases that --from names and those that the cluster has.
