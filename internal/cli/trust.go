@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
@@ -41,7 +43,8 @@ func (k *trustedKeys) Set(name string) error {
 		return err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxKeyBytes))
+	// PowerShell redirects into UTF-16.
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxKeyBytes), unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"olmx.dev/olmx/test/harness"
 )
@@ -47,6 +48,10 @@ func TestVerifyKey(t *testing.T) {
 	}
 	assert.Contains(t, w.fails(1, "validate", at("referrer"), "-n", "ops", "--verify-key", stranger.File), "by a trusted key")
 	w.olmx("validate", at("referrer"), "-n", "ops", "--verify-key", stranger.File, "--verify-key", key.File)
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes([]byte(key.PEM))
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(w.dir, "wide.pub"), wide, 0o600))
+	w.olmx("validate", at("tag"), "-n", "ops", "--verify-key", filepath.Join(w.dir, "wide.pub"))
 	assert.Contains(t, w.fails(2, "validate", at("tag"), "--verify-key", filepath.Join(filepath.Dir(key.File), "cosign.key")), "not a public key")
 
 	unsigned := w.extension("unsigned", "")

@@ -174,9 +174,10 @@ func TestMirrors(t *testing.T) {
 }
 
 func TestPlainHTTPNeedsPermission(t *testing.T) {
-	transport := NewClient(Options{Insecure: []string{"named.example.com", "port.example.com:5000"}}).transport
+	transport := NewClient(Options{Insecure: []string{"named.example.com", "port.example.com:5000", "http://url.example.com/"}}).transport
 	for host, want := range map[string]bool{
 		"localhost:5000": true, "127.0.0.2:5000": true, "[::1]:5000": true, "named.example.com:5000": true, "port.example.com:5000": true,
+		"url.example.com":       true,
 		"port.example.com:5001": false, "10.0.0.1:5000": false, "printer.local": false, "127.0.0.1.example.com": false,
 	} {
 		assert.Equal(t, want, transport.allowsHTTP(host), host)

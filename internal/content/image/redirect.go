@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 )
 
 const maxRedirects = 10
@@ -53,7 +54,10 @@ func isPrivate(host string) bool {
 	return address.IsPrivate() || address.IsLoopback()
 }
 
-// isNamed reports whether hosts has hostPort, with or without its port.
+// isNamed reports whether hosts has hostPort, with or without its port. As with Docker, it may be written as a URL.
 func isNamed(hosts []string, hostPort string) bool {
-	return slices.Contains(hosts, hostPort) || slices.Contains(hosts, (&url.URL{Host: hostPort}).Hostname())
+	return slices.ContainsFunc(hosts, func(host string) bool {
+		host = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(host, "http://"), "https://"), "/")
+		return strings.EqualFold(host, hostPort) || strings.EqualFold(host, (&url.URL{Host: hostPort}).Hostname())
+	})
 }
