@@ -19,7 +19,11 @@ import (
 
 // withSettings loads the first sample with a settings file.
 func withSettings(t testing.TB, text string) (*bundle.Bundle, error) {
-	original, files := catalogs.Bundle("hello-operator", "1.0.0"), fstest.MapFS{bundle.SettingsFile: {Data: []byte(text)}}
+	return withFile(t, bundle.SettingsFile, text)
+}
+
+func withFile(t testing.TB, name, text string) (*bundle.Bundle, error) {
+	original, files := catalogs.Bundle("hello-operator", "1.0.0"), fstest.MapFS{name: {Data: []byte(text)}}
 	names, err := fs.Glob(original, "*/*")
 	require.NoError(t, err)
 	for _, name := range names {
@@ -93,6 +97,10 @@ settings.web.enabled: must be true or false, not the text "true"; remove the quo
 settings.web.port: in Service ops/hello, spec.ports[0].port: 70000 is not between 1 and 65535`)
 	_, err = render.Render(b, input(t, `settings: {logLevel: debgu}`))
 	assert.EqualError(t, err, `settings.logLevel: "debgu" is not one of debug, info, error; did you mean "debug"?`)
+	_, err = render.Render(b, input(t, `settings: {logLevel: off}`))
+	assert.ErrorContains(t, err, "false is not one of debug, info, error; YAML reads on, off")
+	_, err = render.Render(b, input(t, `{settings: {logLevel: debug}, commonLabels: {team: "a b"}}`))
+	assert.Regexp(t, `^commonLabels.team: [^\n]*$`, err, "no setting is to blame")
 	_, err = render.Render(hello(t), input(t, `settings: {logLevel: debug}`))
 	assert.ErrorContains(t, err, "settings: hello-operator.v1.0.0 offers no settings")
 
@@ -139,6 +147,9 @@ func TestAuthorsMistakes(t *testing.T) {
 	other, err := withSettings(t, "theme: dark")
 	require.NoError(t, err)
 	assert.Nil(t, other.Settings)
+	misnamed, err := withFile(t, "metadata/settings.yml", richSettings)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"metadata/settings.yml: skipped: settings are read from metadata/settings.yaml"}, misnamed.Warnings)
 
 	// A bundle that was pushed by another tool is held to a patch's limits all the same.
 	for _, pointer := range []string{"/metadata/name", "/metadata/labels/olm.operatorframework.io~1owner-name", "/spec/selector/matchLabels/app"} {

@@ -193,6 +193,13 @@ func (r *Result) origin(ref manifest.Ref, field []string) patch.Origin {
 	if origin.Path != "" {
 		return origin
 	}
+	for _, labels := range [][]string{{"metadata", "labels"}, {"spec", "template", "metadata", "labels"}} {
+		if key, ok := under(unpatched, labels...); ok && len(key) == 1 {
+			if _, common := r.CommonLabels[key[0]]; common {
+				return patch.Origin{Path: yamlfile.Key("commonLabels", key[0]), Exact: true}
+			}
+		}
+	}
 	if extra := r.extras[ref.ID()]; extra != "" {
 		return patch.Origin{Path: yamlfile.Join(extra, unpatched...), Exact: true}
 	}

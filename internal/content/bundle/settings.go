@@ -108,7 +108,14 @@ func Lookup(root *jsonschema.Schema, setting string) (keys []string, found *json
 // readSettings returns nil without the file, and for another tool's file of the same name.
 func (l *loader) readSettings() *Settings {
 	docs, err := l.parse(SettingsFile)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(docs) == 0 {
+	if errors.Is(err, fs.ErrNotExist) {
+		others, _ := fs.Glob(l.fsys, metadataDir+"/[Ss]ettings.*") // The pattern is valid.
+		for _, name := range others {
+			l.warnf(place{file: name}, "skipped: settings are read from %s", SettingsFile)
+		}
+		return nil
+	}
+	if err == nil && len(docs) == 0 {
 		return nil
 	}
 	var (

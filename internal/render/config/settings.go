@@ -186,6 +186,9 @@ func explainSetting(at string, s *jsonschema.Schema, value any, keyword string) 
 			if slices.Contains(allowed, fmt.Sprint(value)) {
 				return nil // It is the type that differs.
 			}
+			if _, isBool := value.(bool); isBool {
+				return Problems{{at, fmt.Sprintf("%v is not one of %s; YAML reads on, off, yes and no as true or false, so quote them", value, strings.Join(allowed, ", "))}}
+			}
 			return Problems{{at, podcheck.NotOneOf(fmt.Sprint(value), allowed)}}
 		case keyword == "minimum" && part.Minimum != nil:
 			limit, _ := part.Minimum.Float64()
