@@ -43,6 +43,8 @@ type differ struct {
 	connection
 	// full shows the schemas of CRDs.
 	full bool
+	// several says that a warning must name its extension.
+	several bool
 }
 
 func newDiffCommand() *cobra.Command {
@@ -92,6 +94,7 @@ func (d *differ) diffFiles(names []string, profile string) (diffs []extensionDif
 	if err := d.connect(slices.ContainsFunc(extensions, func(ext extensionFile) bool { return ext.Spec.Source.Catalog != nil })); err != nil {
 		return nil, err
 	}
+	d.several = len(extensions) > 1
 	var refusals []error
 	for _, ext := range extensions {
 		result, err := d.diff(ext.ClusterExtension)
@@ -162,13 +165,13 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 		return extensionDiff{}, err
 	}
 	if decision.Warning != "" {
-		printWarnings(d.cmd, decision.Warning)
+		d.warn(ext, decision.Warning)
 	}
 	next, err := d.engine.PlanEnd(ctx, ext, decision)
 	if err != nil {
 		return extensionDiff{}, err
 	}
-	printWarnings(d.cmd, next.Revision.Warnings...)
+	d.warn(ext, next.Revision.Warnings...)
 	previews, err := d.engine.Verifier.Preview(ctx, next)
 	if err != nil {
 		return extensionDiff{}, err
@@ -186,6 +189,15 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 		result.RestartsPods = result.RestartsPods || preview.RestartsPods
 	}
 	return result, nil
+}
+
+func (d *differ) warn(ext *v1.ClusterExtension, warnings ...string) {
+	for _, warning := range warnings {
+		if d.several {
+			warning = ext.Name + ": " + warning
+		}
+		printWarnings(d.cmd, warning)
+	}
 }
 
 // foldSchemas leaves of each schema a line that changes with it.

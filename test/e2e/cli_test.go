@@ -62,6 +62,10 @@ func TestDiffShowsThePlanAndWritesNothing(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(out), &parsed), out)
 	assert.True(t, parsed[0].RestartsPods)
 
+	uncovered := manifestOf(t, "differ", harness.Package("differ", "1.0.0"), harness.Config(`imageMirrors: [{from: other.example, to: m.example}]`))
+	out, _ = cluster.OLMX(t, uncovered+"---\n"+manifestOf(t, "differ-too", harness.Package("differ", "9.x")), "diff", "-f", "-")
+	assert.Contains(t, out, "warning: differ: imageMirrors: no rule covers")
+
 	out, code = diff("1.0.0", misspelt)
 	assert.Equal(t, 1, code)
 	assert.Regexp(t, `^stdin:\d+: deploymentConfig.tolerations\[0\].efect`, out)
