@@ -119,8 +119,9 @@ func TestZeroReplicasStayAndProveNoUpgrade(t *testing.T) {
 	waiting := ext.Upgrade(harness.NewOperator("idle", "2.0.0")).Says(v1.ReasonRollingOut, "the upgrade ends once a pod has run")
 	assert.Equal(t, "1.0.0", waiting.Status.Install.Bundle.Version)
 	assert.Zero(t, *ext.Deployment().Spec.Replicas)
-	cluster.Kubectl(t, "-n", ext.Name, "scale", "deployment", ext.Name, "--replicas=1")
+	cluster.Kubectl(t, "-n", ext.Name, "scale", "deployment", ext.Name, "--replicas=2")
 	assert.Empty(t, ext.Runs("2.0.0").Status.Warnings)
+	assert.EqualValues(t, 2, *ext.Deployment().Spec.Replicas)
 }
 
 func TestADryRunTripsNoQuota(t *testing.T) {

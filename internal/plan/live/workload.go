@@ -27,8 +27,8 @@ func fromDeployment(d *appsv1.Deployment) *Object {
 	obj := FromMetadata(manifest.Ref{APIVersion: "apps/v1", Kind: manifest.Deployment.Kind}, &d.ObjectMeta)
 	want, status := ptr.Deref(d.Spec.Replicas, 1), d.Status
 	obj.Workload = &Workload{Selector: d.Spec.Selector, Down: status.ReadyReplicas == 0, ScaledDown: want == 0}
-	// The scale subresource omits a zero, so nobody comes to own it.
-	obj.Scaled = obj.Scaled || want == 0 && obj.Fields != "" && !obj.Fields.Has("spec", "replicas")
+	// The scale subresource omits a zero, so nobody comes to own it, nor any count that follows. A one may be the default.
+	obj.Scaled = obj.Scaled || want != 1 && obj.Fields != "" && !obj.Fields.Has("spec", "replicas")
 	switch {
 	case status.ObservedGeneration < d.Generation:
 		obj.Workload.Waiting = notObserved
