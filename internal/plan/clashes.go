@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
+
+	"olmx.dev/olmx/internal/plan/live"
 )
 
 // rivalPorts returns the keys of the ports, of a container or a Service, whose names cannot stand beside those wanted.
@@ -41,8 +43,22 @@ func rivalPorts(want, got []gjson.Result) (keys []*value.FieldList) {
 func clashes(name string, want, got gjson.Result) (paths []fieldpath.Path) {
 	switch name {
 	case "securityContext":
-		if want.Get("allowPrivilegeEscalation").Type == gjson.False && !want.Get("privileged").Exists() && got.Get("privileged").Bool() {
+		if want.Get("allowPrivilegeEscalation").Type != gjson.False {
+			break
+		}
+		if !want.Get("privileged").Exists() && got.Get("privileged").Bool() {
 			paths = append(paths, fieldpath.MakePathOrDie("privileged"))
+		}
+		if !want.Get("capabilities.add").Exists() && got.Get(`capabilities.add.#(=="CAP_SYS_ADMIN")`).Exists() {
+			paths = append(paths, fieldpath.MakePathOrDie("capabilities", "add"))
+		}
+	case "spec": // A pod's containers and init containers share their names.
+		for list, other := range map[string]string{"containers": "initContainers", "initContainers": "containers"} {
+			for _, name := range want.Get(other + ".#.name").Array() {
+				if live.Item(got.Get(list), "name", name.Str).Exists() {
+					paths = append(paths, fieldpath.MakePathOrDie(list, fieldpath.KeyByFields("name", name.Str)))
+				}
+			}
 		}
 	case "resources":
 		requests, limits := want.Get("requests").Map(), want.Get("limits").Map()

@@ -23,6 +23,8 @@ func TestTheRivalOfEachUnionIsCleared(t *testing.T) {
 		"a volume":        {pod + "volumes.0", `{name: cache, persistentVolumeClaim: {}}`, `volumes[name="cache"].persistentVolumeClaim`},
 		"a strategy":      {"spec.strategy", `{type: RollingUpdate, rollingUpdate: {}}`, "strategy.rollingUpdate"},
 		"a profile":       {pod + "securityContext.seccompProfile", `{type: Localhost, localhostProfile: a}`, "seccompProfile.localhostProfile"},
+		"a capability":    {container + "securityContext", `{capabilities: {add: [CAP_SYS_ADMIN]}}`, "capabilities.add"},
+		"a container":     {pod + "initContainers", `[{name: manager}]`, `initContainers[name="manager"]`},
 		"a mere addition": {container + "env.-1", `{name: MORE, valueFrom: {fieldRef: {}}}`, ""},
 		"a volume without a source is anyone's to fill": {pod + "volumes.1", `{name: open, persistentVolumeClaim: {}}`, ""},
 	} {
@@ -30,6 +32,7 @@ func TestTheRivalOfEachUnionIsCleared(t *testing.T) {
 			release := func(version string) *harness.Operator {
 				o := operator(version)
 				o.Container().LivenessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"true"}}}}
+				o.Container().SecurityContext = &corev1.SecurityContext{AllowPrivilegeEscalation: new(false)}
 				o.Deployment().Spec.Template.Spec.Volumes = []corev1.Volume{{Name: "cache", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}, {Name: "open"}}
 				return o
 			}
