@@ -246,15 +246,14 @@ func (r *reviewer) checkResources(start step, steps []step) *resourceFit {
 
 // checkHolds asks what the controller would, at each step.
 func (r *reviewer) checkHolds(p *upgradePlan, proposal plan.Proposal, steps []*review.Footprint) (err error) {
-	if !plan.StartsUpgrade(proposal.History, steps[0].Bundle) && len(steps) == 1 {
-		return nil
-	}
+	// Nothing holds a rollback, but it may take something from a dependent all the same.
+	mayBeHeld := plan.StartsUpgrade(proposal.History, steps[0].Bundle) || len(steps) > 1
 	if proposal.Extensions, err = r.engine.Observer.Extensions(r.cmd.Context()); err != nil || proposal.History.Installed == nil {
 		return err
 	}
 	for i, next := range steps {
 		proposal.Next = next
-		if hold := proposal.Judge(time.Now()); hold != nil && i == 0 {
+		if hold := proposal.Judge(time.Now()); hold != nil && i == 0 && mayBeHeld {
 			p.Held, p.firstStep = &hold.PendingUpgrade, new(proposal)
 		}
 		for _, dependent := range proposal.BrokenDependents() {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -93,10 +92,8 @@ func (c *change) showRemoval(ext *v1.ClusterExtension) error {
 	if len(data) == 0 {
 		printLine(w, "no data stays: its CRDs have no resources")
 	}
-	for _, other := range all {
-		if slices.Equal(dependencies.RequiredBy(other), []string{ext.Name}) {
-			printLine(w, "%-12sthe dependency %s, whose data stays", "goes too", other.Name)
-		}
+	for _, name := range dependencies.GoWith(ext.Name, all) {
+		printLine(w, "%-12sthe dependency %s, whose data stays", "goes too", name)
 	}
 	return nil
 }

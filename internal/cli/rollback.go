@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -13,7 +14,9 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
+	"olmx.dev/olmx/internal/plan/dependencies"
 	"olmx.dev/olmx/internal/plan/release"
+	"olmx.dev/olmx/internal/plan/review"
 )
 
 func newRollbackCommand() *cobra.Command {
@@ -79,7 +82,15 @@ func rollBack(cmd *cobra.Command, flags *engineFlags, name string, number []stri
 		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s is going back to revision %d, %s, with its config; %s\n", name, target.Number, target.Bundle.Name, pinned)
+	all, _ := engine.Observer.Extensions(cmd.Context()) // The rollback is under way, with or without this warning.
+	if broken := dependencies.BrokenByUpgrade(ext, offerOf(history[0]), []dependencies.Release{offerOf(target)}, all); len(broken) > 0 {
+		printWarnings(cmd, fmt.Sprintf("%s, which %s does not provide", dependencies.Describe(broken), target.Bundle.Name))
+	}
 	return nil
+}
+
+func offerOf(rev *release.Revision) dependencies.Release {
+	return dependencies.Release{Package: rev.Bundle.Package, Version: rev.Bundle.Version, APIs: review.ServedAPIs(rev.Objects)}
 }
 
 func numberedRevision(history []*release.Revision, text string) (*release.Revision, error) {
@@ -104,6 +115,10 @@ func lastGoodRevision(ext *v1.ClusterExtension, history []*release.Revision) (*r
 		if rev.WasHealthy() && (i > 0 || refused) {
 			return rev, nil
 		}
+	}
+	if last := ext.Status.Install; last != nil && len(history) > 0 && !history[0].WasHealthy() {
+		return nil, refuse(fmt.Errorf("the ledger has lost the last healthy revision of %s, and its config; to go back, pin the spec to %s (%s)",
+			ext.Name, last.Bundle.Version, cmp.Or(last.Image, last.Bundle.Name)))
 	}
 	return nil, refuse(fmt.Errorf("%s has no earlier revision that was healthy", ext.Name))
 }

@@ -198,6 +198,12 @@ func TestDependenciesAreInstalledFollowedProtectedAndRemoved(t *testing.T) {
 	held(bottom, v1.PendingDependents, "3.0.0")
 	bottom.Runs("2.0.0")
 
+	// Nothing holds a rollback, but everything tells of it.
+	assert.Contains(t, olmx(t, "plan", "base", "--to", "1.0.0"), "dependents   middle needs base 2.0.0")
+	assert.Contains(t, olmx(t, "rollback", "base"), "middle needs base 2.0.0, which base.v1.0.0 does not provide")
+	middle.Warns("requires base 2.0.0, but the ClusterExtension base runs 1.0.0")
+	bottom.Edit(harness.Package("base", "2.0.0")).Runs("2.0.0")
+
 	bottom.StartDeleting().Says(v1.ReasonBlocked, "middle needs base 2.0.0")
 	assert.Contains(t, olmx(t, "remove", "top", "--yes"), "the dependency middle")
 	middle.Gone()

@@ -36,7 +36,7 @@ type triggers struct {
 
 type interest struct {
 	groups  []string // of APIs that the cluster lacks
-	unmet   bool     // a requirement, or a dependent, holds it back
+	unmet   bool     // a requirement, or a dependent, holds it back, or a provider may leave the range that it requires
 	watches map[manifest.Ref]context.CancelFunc
 }
 
@@ -71,6 +71,7 @@ func (t *triggers) set(extension string, d pipeline.Decision) {
 	if d.Plan == nil {
 		return
 	}
+	in.unmet = in.unmet || requiresPackages(d.Plan.Revision)
 	for _, ref := range d.Plan.Skipped {
 		in.groups = append(in.groups, ref.GroupKind().Group)
 	}
@@ -109,7 +110,7 @@ func (t *triggers) apiChanged(group string) {
 	time.AfterFunc(time.Second, wake)
 }
 
-// wakeUnmet wakes the extensions that a requirement, or a dependent, holds back.
+// wakeUnmet wakes the extensions that a requirement, or a dependent, concerns.
 func (t *triggers) wakeUnmet() { t.wakeEach(func(in *interest) bool { return in.unmet }) }
 
 func (t *triggers) wakeEach(concerned func(*interest) bool) {

@@ -1,6 +1,7 @@
 package dependencies
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -83,6 +84,37 @@ func BrokenByRemoval(provider *v1.ClusterExtension, installed Release, all []*v1
 		}
 	}
 	return broken
+}
+
+// Mismatches warns of each package that a dependent requires, and that extensions run only at other versions. A rollback
+// of the provider leads there, and so does an override.
+func Mismatches(dependent *v1.ClusterExtension, requirements []v1.Requirement, all []*v1.ClusterExtension) (warnings []string) {
+	for _, requirement := range requirements {
+		if requirement.Package == "" || ignoresRequirements(dependent) || isMetElsewhere(requirement, dependent, all) {
+			continue
+		}
+		for _, ext := range sorted(all) {
+			if install := ext.Status.Install; install != nil && ext.PackageName() == requirement.Package && !Meets(install.Bundle.Version, requirement.Version) {
+				warnings = append(warnings, fmt.Sprintf("the bundle requires %s, but the ClusterExtension %s runs %s", describe(requirement), ext.Name, install.Bundle.Version))
+			}
+		}
+	}
+	return warnings
+}
+
+// GoWith returns the extensions that olmx removes once a dependent has gone, those that they alone need included.
+func GoWith(dependent string, all []*v1.ClusterExtension) []string {
+	gone := []string{dependent}
+	stays := func(name string) bool { return !slices.Contains(gone, name) }
+	for {
+		i := slices.IndexFunc(all, func(ext *v1.ClusterExtension) bool {
+			return stays(ext.Name) && len(RequiredBy(ext)) > 0 && !slices.ContainsFunc(RequiredBy(ext), stays)
+		})
+		if i < 0 {
+			return gone[1:]
+		}
+		gone = append(gone, all[i].Name)
+	}
 }
 
 // requires reports whether ext needs target's package, directly or through others.

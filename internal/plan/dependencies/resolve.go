@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -39,12 +40,14 @@ type resolver struct {
 	catalogs *catalog.Store
 	all      []*v1.ClusterExtension
 	// needs are by package.
-	needs map[string][]need
+	needs    map[string][]need
+	foreseen func() map[string][]v1.Requirement
 }
 
 // Resolve never changes an extension that someone else has made, and never guesses.
 func Resolve(extensions []*v1.ClusterExtension, catalogs *catalog.Store) Resolution {
 	r := &resolver{Resolution: Resolution{Problems: map[string][]string{}}, catalogs: catalogs, all: sorted(extensions), needs: map[string][]need{}}
+	r.foreseen = sync.OnceValue(r.foresee)
 	for _, ext := range r.all {
 		for _, requirement := range ext.Status.Requires {
 			n := need{ext, requirement}
@@ -166,12 +169,21 @@ func (r *resolver) provide(pkg string, needs []need) {
 		}
 		if held := existing.Status.PendingUpgrade; held != nil && IsManaged(existing) {
 			r.explain([]need{n}, "the upgrade of %s to %s is held: %s", existing.Name, held.Version, held.Message)
-		} else if existing.Status.Install == nil && requires(existing, n.dependent, r.all, map[string]bool{}) {
+		} else if existing.Status.Install == nil && r.waitsFor(existing, n.dependent, map[string]bool{}) {
 			r.explain([]need{n}, "%s and %s need each other; the annotation %s on one of them lets it go first", n.dependent.Name, existing.Name, v1.AnnotationIgnoreRequirements)
 		} else if stalled := meta.FindStatusCondition(existing.Status.Conditions, v1.TypeStalled); stalled != nil {
 			r.explain([]need{n}, "the ClusterExtension %s is stalled (%s)", existing.Name, stalled.Reason)
 		}
 	}
+}
+
+// waitsFor reports whether ext lacks target's package or one of its APIs, directly or through others.
+func (r *resolver) waitsFor(ext, target *v1.ClusterExtension, visited map[string]bool) bool {
+	visited[ext.Name] = true
+	return slices.ContainsFunc(r.all, func(other *v1.ClusterExtension) bool {
+		direct := slices.ContainsFunc(r.needs[other.PackageName()], func(n need) bool { return n.dependent == ext && n.Missing })
+		return direct && (other == target || !visited[other.Name] && r.waitsFor(other, target, visited))
+	})
 }
 
 // hasLetGo is true only where it is certain: a dependent's status may be on its way, and a catalog away.
@@ -226,7 +238,7 @@ func (r *resolver) keep(current *v1.ClusterExtension, requiredBy []string, needs
 	for _, n := range effective {
 		requirements, dependents = append(requirements, n.Requirement), append(dependents, Dependent{n.dependent.Name, describe(n.Requirement)})
 	}
-	switch found := Pick(r.catalogs, ext, requirements); {
+	switch found := r.pick(ext, requirements); {
 	case len(needs) == 0 || !r.catalogs.IsLoaded(selectorOf(ext)):
 	case found != nil:
 		ext.Spec.Source.Catalog.Version, _, _ = strings.Cut(found.Version, "+")

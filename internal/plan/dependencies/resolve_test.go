@@ -14,7 +14,7 @@ import (
 	"olmx.dev/olmx/internal/content/catalog"
 )
 
-// catalogs has milk 1 to 3, of which 3 drops the API Jug, and two packages that offer Cup.
+// catalogs has milk 1 to 3, of which 3 drops the API Jug, two packages that offer Cup, and cream, which needs milk below 3.
 func catalogs(t *testing.T) *catalog.Store {
 	var text strings.Builder
 	for pkg, kinds := range map[string][]string{"milk": {"Jug", "Jug", "Can"}, "china": {"Cup"}, "glass": {"Cup"}} {
@@ -26,6 +26,9 @@ func catalogs(t *testing.T) *catalog.Store {
 		}
 		fmt.Fprintf(&text, `{"schema": "olm.package", "name": %q}`+"\n"+`{"schema": "olm.channel", "name": "s", "package": %[1]q, "entries": [%s]}`+"\n", pkg, strings.Join(entries, ","))
 	}
+	text.WriteString(`{"schema": "olm.package", "name": "cream"} {"schema": "olm.channel", "name": "s", "package": "cream", "entries": [{"name": "cream.v1"}]}
+{"schema": "olm.bundle", "name": "cream.v1", "package": "cream", "image": "a", "properties": [{"type": "olm.package", "value": {"version": "1.0.0"}},
+  {"type": "olm.package.required", "value": {"packageName": "milk", "versionRange": "<3.0.0"}}]}`)
 	index, err := catalog.LoadStream(t.Context(), "all", strings.NewReader(text.String()))
 	require.NoError(t, err)
 	return catalog.NewStore(catalog.Source{Name: "c", Index: index})
@@ -79,6 +82,10 @@ func TestResolve(t *testing.T) {
 		"no provider":                     {given: extensions{dependent("tea", missingAPI("Pot"))}, problem: "no selected catalog offers the API a/v1 Pot"},
 		"someone else's extension":        {given: extensions{dependent("tea", missing("milk", "2.0.0")), running(dependent("milk"), "1.0.0")}, problem: "olmx has not made and does not change"},
 		"a cycle":                         {given: extensions{dependent("tea", missing("milk", "")), managed("milk", "3.0.0", "tea", missing("tea", ""))}, problem: "tea and milk need each other"},
+		"a cycle of APIs":                 {given: extensions{dependent("tea", missingAPI("Jug")), managed("milk", "2.0.0", "tea", missing("tea", ""))}, problem: "tea and milk need each other"},
+		"a version for the next level":    {given: extensions{dependent("tea", missing("milk", ""), missing("cream", ""))}, done: "write cream 1.0.0 for tea; write milk 2.0.0 for tea"},
+		"and for one without a status":    {given: extensions{dependent("tea", missing("milk", "")), dependent("cream")}, done: "write milk 2.0.0 for tea"},
+		"unless that cannot be":           {given: extensions{dependent("tea", missing("milk", "3.0.0")), dependent("cream")}, done: "write milk 3.0.0 for tea"},
 		"it follows the next release":     {given: extensions{dependent("tea", uses("1.0.0"), missing("milk", "2.0.0")), running(managed("milk", "1.0.0", "tea"), "1.0.0")}, done: "write milk 2.0.0 for tea"},
 		"and says when that is held":      {given: extensions{dependent("tea", uses("1.0.0"), missing("milk", "2.0.0")), unapproved}, problem: "the upgrade of milk to 2.0.0 is held: approve it"},
 		"but never downwards":             {given: extensions{dependent("tea", missing("milk", "1.0.0")), running(managed("milk", "2.0.0", "tea"), "2.0.0")}, problem: "that it can reach"},
@@ -126,4 +133,16 @@ func TestWhoHoldsARemoval(t *testing.T) {
 		provider := dependent("milk", v1.Requirement{Package: "tea"})
 		assert.Equal(t, tc.holds, len(BrokenByRemoval(provider, milk, extensions{provider, tc.other})) > 0, name)
 	}
+}
+
+func TestAProviderOutOfRangeIsNamed(t *testing.T) {
+	tea, needs := dependent("tea"), []v1.Requirement{{Package: "milk", Version: "2.0.0"}, {API: "a/v1/Jug"}}
+	assert.Equal(t, []string{"the bundle requires milk 2.0.0, but the ClusterExtension milk runs 1.0.0"},
+		Mismatches(tea, needs, extensions{tea, running(dependent("milk"), "1.0.0")}))
+	assert.Empty(t, Mismatches(tea, needs, extensions{tea, running(dependent("milk"), "2.0.0")}))
+}
+
+func TestWhatGoesWithADependent(t *testing.T) {
+	all := extensions{managed("milk", "1.0.0", "cream,tea"), managed("cream", "1.0.0", "tea"), managed("china", "1.0.0", "tea,cocoa"), dependent("tea")}
+	assert.Equal(t, []string{"cream", "milk"}, GoWith("tea", all))
 }
