@@ -137,6 +137,35 @@ func TestOnlyADeadWebhookOfTheExtensionIsBypassed(t *testing.T) {
 	}
 }
 
+func TestAWebhookThatTheNewPodsLackIsBypassed(t *testing.T) {
+	refusal := errors.New(`failed calling webhook "validate.tea.example.com": connection refused`)
+	for name, next := range map[string]func(*cluster) *plan.Desired{
+		"by the same rollout": func(c *cluster) *plan.Desired { return c.desire(plain("2.0.0")) },
+		"by the way back":     func(c *cluster) *plan.Desired { return c.desire(guarded("1.0.0")) },
+		"by a removal":        func(c *cluster) *plan.Desired { return plan.Removal(c.ext, c.history, "tea", true) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t).run(guarded("1.0.0"))
+			c.serving["tea-service"] = true
+			c.start(plain("2.0.0"))
+			steps, err := c.make(next(c))
+			require.NoError(t, err)
+			dead := steps.RefusedByDeadWebhooks(refusal)
+			require.Len(t, dead, 1)
+			assert.Empty(t, dead[0].Standing.Expression, "nobody else gets past it")
+		})
+	}
+}
+
+func TestOrphaningEndsWithTheWebhooks(t *testing.T) {
+	c := newCluster(t).run(guarded("1.0.0"))
+	steps, err := c.make(c.remove(v1.DeletionPolicyOrphan))
+	require.NoError(t, err)
+	last := steps.Phases[len(steps.Phases)-1]
+	require.Len(t, last.Tasks, 1)
+	assert.True(t, last.Tasks[0][0].(plan.Patch).Ref.Is(manifest.ValidatingWebhooks))
+}
+
 func TestExemptions(t *testing.T) {
 	runTable(t, map[string]row{
 		"the namespace is being deleted": {

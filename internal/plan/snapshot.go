@@ -172,7 +172,7 @@ func (p *planner) needCallers(reads *Reads) {
 		// A CRD is large, and its conversion matters only while the namespace is being deleted.
 		converts := terminating && obj.Is(manifest.CRD) && obj.Get("spec.conversion.webhook").Exists()
 		calls := converts || isWebhookConfiguration(current.Ref) || current.Is(manifest.APIService)
-		if calls && (down || current.Exempted) {
+		if calls && (down || current.Exempted || p.isDropped(current.Ref)) {
 			reads.Objects, reads.Endpoints = append(reads.Objects, current.Ref), true
 		}
 	}

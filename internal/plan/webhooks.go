@@ -17,8 +17,8 @@ import (
 // ReasonWebhookBypassed is that of the event which says that olmx has got past a webhook.
 const ReasonWebhookBypassed = "WebhookBypassed"
 
-// DeadWebhooks are those of one of the extension's own configurations that have no pod behind them.
-// They are the only ones that olmx ever gets past.
+// DeadWebhooks are those of one of the extension's own configurations that have no pod behind them, or only pods of
+// a release without them. They are the only ones that olmx ever gets past.
 type DeadWebhooks struct {
 	// Standing is the exemption that they keep between two reconciles. Mostly it has no Expression.
 	Standing Exempt
@@ -77,6 +77,13 @@ func (p *planner) isDead(service gjson.Result) bool {
 	return p.seen.Serving != nil && service.Get("namespace").Str == p.Revision.Namespace && !p.seen.Serving[service.Get("name").Str]
 }
 
+// isDropped reports whether the newest revision lacks a webhook configuration. Until that is pruned, its Service leads to
+// the new pods, which are ready and do not serve it.
+func (p *planner) isDropped(configuration manifest.Ref) bool {
+	_, kept := p.History.Head.Object(configuration)
+	return p.History.Head != nil && isWebhookConfiguration(configuration) && !kept
+}
+
 // mayBeDown tells from metadata whether one of the extension's Services may lack pods.
 func (p *planner) mayBeDown() bool {
 	return slices.ContainsFunc(p.History.Inventory, func(ref manifest.Ref) bool {
@@ -98,8 +105,10 @@ func (p *planner) planExemptions() (tasks []Task) {
 		exempt := Exempt{Object: configuration}
 		exempt.Expression, exempt.Requests = p.standingExemption()
 		settled := configuration.JSON != nil || !configuration.Exempted
+		var all []string
 		for _, webhook := range configuration.Get("webhooks").Array() {
 			var want string
+			all = append(all, webhook.Get("name").Str)
 			if p.isDead(webhook.Get("clientConfig.service")) {
 				want, exempt.Webhooks = exempt.Expression, append(exempt.Webhooks, webhook.Get("name").Str)
 			}
@@ -107,8 +116,11 @@ func (p *planner) planExemptions() (tasks []Task) {
 		}
 		if len(exempt.Webhooks) == 0 {
 			exempt.Expression = ""
-		} else {
+		}
+		if len(exempt.Webhooks) > 0 {
 			p.deadWebhooks = append(p.deadWebhooks, DeadWebhooks{exempt})
+		} else if p.isDropped(configuration.Ref) { // An old pod may still answer, so only a failed call gets past it.
+			p.deadWebhooks = append(p.deadWebhooks, DeadWebhooks{Exempt{Object: configuration, Webhooks: all}})
 		}
 		if !settled && (exempt.Expression != "" || configuration.Exempted) {
 			tasks = append(tasks, Task{exempt})
