@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -32,7 +33,7 @@ func (m *model) check(settled bool) {
 			m.healthy, m.fresh = int(semver.MustParse(installed.Bundle.Version).Minor), false
 		}
 		if settled && ext.Generation == ext.Status.ObservedGeneration && meta.IsStatusConditionTrue(ext.Status.Conditions, v1.TypeReady) {
-			m.checkWhatRuns(t)
+			m.checkWhatRuns(t, ext.Status.Warnings)
 		}
 	})
 	m.mayGoBack = m.mayGoBack && (!settled || m.spec.Spec.Source.Catalog.Version != "" || m.spec.Annotations[v1.AnnotationPaused] == "true")
@@ -81,13 +82,16 @@ func (m *model) readyReleases(t require.TestingT) (releases []int) {
 }
 
 // checkWhatRuns is rules 2 and 5: a ready extension has its release's objects and no others, and bypasses no webhook.
-func (m *model) checkWhatRuns(t *assert.CollectT) {
+func (m *model) checkWhatRuns(t *assert.CollectT, warnings []string) {
 	is := m.Releases[m.healthy]
 	var settings, webhooks []string
 	for name, obj := range m.ext.Objects(harness.FromCache()) {
 		switch obj.GetKind() {
 		case "ConfigMap":
-			if _, kept := obj.Object["data"].(map[string]any)["mine"]; !kept || obj.GetName() == fmt.Sprint("only-", m.healthy) {
+			_, kept := obj.Object["data"].(map[string]any)["mine"]
+			// Without managedFields any key may be someone else's.
+			kept = kept || m.restored && strings.Contains(fmt.Sprint(warnings), obj.GetName()+" has left the bundle, and stays")
+			if !kept || obj.GetName() == fmt.Sprint("only-", m.healthy) {
 				settings = append(settings, obj.GetName())
 			}
 		case "ValidatingWebhookConfiguration":

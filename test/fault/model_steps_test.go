@@ -113,6 +113,7 @@ func (m *model) deleteSecrets(choice int) {
 // restore leaves the cluster as a restore would: a new ClusterExtension without a status, and objects without managedFields.
 func (m *model) restore(choice int) {
 	m.controller.stop()
+	m.restored = true
 	require.NoError(m.t, cluster.Client.Delete(ctx, m.spec.DeepCopy()))
 	require.NoError(m.t, client.IgnoreNotFound(cluster.Client.Patch(ctx, m.spec.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`)))))
 	for _, obj := range m.ext.Objects() {
@@ -153,6 +154,7 @@ func (m *model) remove(policy v1.DeletionPolicy, orphanDependents bool) {
 		assert.Fail(t, "the removal does not end", message)
 	})
 	m.versions.drain(m)
+	m.orphaned = m.orphaned || policy == v1.DeletionPolicyOrphan
 	switch {
 	case policy == v1.DeletionPolicyOrphan || !recorded:
 		m.unaccounted = m.unaccounted || m.fresh

@@ -124,6 +124,8 @@ type model struct {
 	fresh, mayGoBack bool
 	// unaccounted says that the ledger was lost before any marker was written.
 	unaccounted bool
+	// restored says that objects have lost their managedFields, and orphaned that the dependency has become the admin's.
+	restored, orphaned bool
 }
 
 func newModel(t *testing.T, seed int, s scenario) *model {
@@ -239,8 +241,8 @@ func (m *model) settle() (progress metav1.Condition) {
 		explained := slices.ContainsFunc([]string{"ImagePullBackOff", "no upgrade path", "that it can reach", "is stalled"}, func(phrase string) bool {
 			return strings.Contains(progress.Message, phrase)
 		})
-		// A dependency that inherits Manual waits for an approval of its own.
-		explained = explained || m.crashed && strings.Contains(progress.Message, "waiting for Deployment") || (m.Manual || m.crashed) && strings.Contains(progress.Message, "the bundle requires")
+		// A dependency that inherits Manual waits for an approval of its own, and one that is the admin's for the admin.
+		explained = explained || m.crashed && strings.Contains(progress.Message, "waiting for Deployment") || (m.Manual || m.crashed || m.orphaned) && strings.Contains(progress.Message, "the bundle requires")
 		assert.True(t, progress.Reason == v1.ReasonSucceeded || progress.Status == metav1.ConditionFalse || explained, "%s: %s", progress.Reason, progress.Message)
 	})
 	return progress
