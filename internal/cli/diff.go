@@ -12,6 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	v1 "olmx.dev/olmx/api/v1"
@@ -155,6 +156,11 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 		return extensionDiff{}, err
 	}
 	decision, err := d.engine.Decide(ctx, ext)
+	if unmet, ok := errors.AsType[*plan.UnmetError](decision.Refusal); ok && ext.Spec.InstallsDependencies() {
+		d.warn(ext, unmet.Error()+"\n"+`this diff is of the extension alone; "olmx plan" shows the dependencies that olmx would install`)
+		metav1.SetMetaDataAnnotation(&ext.ObjectMeta, v1.AnnotationIgnoreRequirements, "true")
+		decision, err = d.engine.Decide(ctx, ext)
+	}
 	if decision.Refusal != nil && decision.Choice.Unresolved != nil {
 		err = refuse(decision.Refusal)
 	}

@@ -99,7 +99,9 @@ func (in *inputs) add(ctx context.Context, s source) {
 		ext, problems = decodeChecked(ctx, s, func(ext *v1.ClusterExtension) config.Problems { return checkSpec("spec", &ext.Spec) })
 		file := extensionFile{ClusterExtension: ext, source: source{file: s.file, doc: s.doc, prefix: "spec.config.inline"}, broken: len(problems) > 0}
 		_, report := config.Parse(ext.Spec.InlineConfig(), nil, "")
-		in.extensions = append(in.extensions, file)
+		var metadata config.Report
+		metadata.WarnOfMisspelt("metadata.annotations", ext.Annotations)
+		in.extensions, in.warnings = append(in.extensions, file), append(in.warnings, s.locate(metadata.Warnings())...)
 		in.problems, in.warnings = append(in.problems, file.locate(report.Problems())...), append(in.warnings, file.locate(report.Warnings())...)
 	case kind == setKind:
 		var set *v1alpha1.ClusterExtensionSet

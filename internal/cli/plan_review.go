@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	v1 "olmx.dev/olmx/api/v1"
@@ -132,7 +133,8 @@ func (r *reviewer) review(current, wanted *v1.ClusterExtension, history release.
 	}
 	err = r.checkHolds(p, plan.Proposal{Extension: wanted, History: history, Installed: start.Footprint, Path: path, Catalogs: r.catalogs}, footprints)
 	// From the status, which a viewer may read too. It stands for as long as the spec does.
-	if held := current.Status.PendingUpgrade; held != nil && held.Reason == v1.PendingRolledBack && wanted.Generation == current.Status.ObservedGeneration {
+	if held := current.Status.PendingUpgrade; held != nil && held.Reason == v1.PendingRolledBack &&
+		wanted.Generation == current.Status.ObservedGeneration && equality.Semantic.DeepEqual(current.Spec, wanted.Spec) {
 		p.Held, p.firstStep = held, nil
 	}
 	return p, err

@@ -58,6 +58,8 @@ The approval covers the bundles that are shown, by their digests, and nothing th
 func (c *change) approve(ext *v1.ClusterExtension, p *upgradePlan) error {
 	if p.isRefused() {
 		return nil // The plan says why, and nothing is written.
+	} else if p.Held != nil && p.Held.Reason == v1.PendingRolledBack {
+		return refuse(fmt.Errorf("no approval ends the hold on %s: %s", ext.Name, p.Held.Message))
 	}
 	metav1.SetMetaDataAnnotation(&ext.ObjectMeta, v1.AnnotationApproved, plan.Approval(p.Bundles))
 	if p.firstStep != nil { // A window may hold what is approved.

@@ -52,7 +52,11 @@ func clashes(name string, want, got gjson.Result) (paths []fieldpath.Path) {
 		if !want.Get("capabilities.add").Exists() && got.Get(`capabilities.add.#(=="CAP_SYS_ADMIN")`).Exists() {
 			paths = append(paths, fieldpath.MakePathOrDie("capabilities", "add"))
 		}
-	case "spec": // A pod's containers and init containers share their names.
+	case "spec":
+		if isRedirected(want, got) {
+			paths = append(paths, fieldpath.MakePathOrDie("type"), fieldpath.MakePathOrDie("externalName"))
+		}
+		// A pod's containers and init containers share their names.
 		for list, other := range map[string]string{"containers": "initContainers", "initContainers": "containers"} {
 			for _, name := range want.Get(other + ".#.name").Array() {
 				if live.Item(got.Get(list), "name", name.Str).Exists() {
@@ -74,6 +78,11 @@ func clashes(name string, want, got gjson.Result) (paths []fieldpath.Path) {
 		}
 	}
 	return paths
+}
+
+// isRedirected reports whether a Service has been made an alias. It then ignores its selector, though olmx still owns that.
+func isRedirected(want, got gjson.Result) bool {
+	return want.Get("selector").Exists() && !want.Get("externalName").Exists() && got.Get("type").Str == "ExternalName"
 }
 
 // exceeds is false if either quantity is absent.

@@ -183,7 +183,7 @@ func isApproved(ext *v1.ClusterExtension, b release.Bundle) bool {
 	return slices.Contains(strings.Split(value, ","), Approval([]release.Bundle{b}))
 }
 
-// PolicyWarnings names what is wrong with an extension's upgrade policy, before an upgrade meets it.
+// PolicyWarnings names what is wrong with an extension's upgrade policy or annotations, before an upgrade meets it.
 func PolicyWarnings(ext *v1.ClusterExtension) (warnings []string) {
 	if err := CheckWindow("spec.upgrade", ext.Spec.Upgrade); err != nil {
 		warnings = append(warnings, err.Error()+"; no upgrade starts until that is mended")
@@ -192,5 +192,7 @@ func PolicyWarnings(ext *v1.ClusterExtension) (warnings []string) {
 	if _, err := semver.Parse(strings.TrimPrefix(value, "v")); err != nil && value != "" && !strings.Contains(value, "@") {
 		warnings = append(warnings, fmt.Sprintf("the annotation %s is %.40q, which is no version such as 1.2.3, and approves nothing", v1.AnnotationApproved, value))
 	}
-	return warnings
+	var report config.Report
+	report.WarnOfMisspelt("metadata.annotations", ext.Annotations)
+	return append(warnings, report.Warnings().Lines()...)
 }

@@ -78,3 +78,18 @@ func TestWhatHoldsAnUpgrade(t *testing.T) {
 		})
 	}
 }
+
+func TestAMisspeltAnnotationIsNamed(t *testing.T) {
+	for key, meant := range map[string]string{
+		"olmx.dev/adpot": v1.AnnotationAdopt, "olmx.dev/pause": v1.AnnotationPaused, "olmx.dev/ignoreRequirements": v1.AnnotationIgnoreRequirements,
+		v1.AnnotationPaused: "", v1.AnnotationRequiredBy: "", "example.com/pause": "",
+	} {
+		ext := &v1.ClusterExtension{}
+		ext.Annotations = map[string]string{key: "true"}
+		if warnings := plan.PolicyWarnings(ext); meant == "" {
+			assert.Empty(t, warnings, key)
+		} else if assert.Len(t, warnings, 1, key) {
+			assert.Contains(t, warnings[0], `did you mean "`+meant)
+		}
+	}
+}

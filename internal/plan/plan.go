@@ -260,7 +260,8 @@ func (p *planner) stamp(obj manifest.Object) manifest.Object {
 // once for each change of the object.
 func (p *planner) inSync(stamped manifest.Object, current *live.Object) bool {
 	return current != nil && current.Stamp == stamped.Annotations[live.StampAnnotation] && current.Fields.Cover(stamped) &&
-		(current.Namespace == "" || p.seen.Verified[current.ID()] || current.HasValuesOf(stamped))
+		(current.Namespace == "" || p.seen.Verified[current.ID()] || current.HasValuesOf(stamped) &&
+			(!stamped.Is(manifest.Service) || !isRedirected(stamped.Get("spec"), current.Get("spec"))))
 }
 
 func (p *planner) checkCertManager() error {

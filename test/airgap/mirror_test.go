@@ -198,6 +198,26 @@ func TestMissingImagesAreListedAndARunGoesOn(t *testing.T) {
 	assert.Regexp(t, app.CSV.Spec.RelatedImages[0].Image+": .*"+manifest.Layers[0].Digest.Hex+" is damaged", stderr)
 }
 
+func TestACutDownloadIsTriedAgain(t *testing.T) {
+	w := newWorld(t)
+	args := []string{"-f", w.extension("app", ""), "--catalog", w.publish(false, w.operator("app", "1.0.0"))}
+	var cuts atomic.Int32
+	w.Intercept(func(answer http.ResponseWriter, request *http.Request) bool {
+		cut := request.Method == http.MethodGet && strings.HasPrefix(request.URL.Path, "/v2/operand/blobs/") && cuts.Add(-1) >= 0
+		if cut {
+			answer.Header().Set("Content-Length", "100")
+			_, _ = answer.Write([]byte("x"))
+		}
+		return cut
+	})
+	for _, to := range [][]string{{"--to", harness.NewRegistry(t).Host}, {"--to-dir", "transfer"}} {
+		cuts.Store(1000)
+		assert.Contains(t, w.fails(2, append(append([]string{"mirror"}, args...), to...)...), "broke off 3 times")
+		cuts.Store(2)
+		assert.Positive(t, w.mirror(append(args, to...)...).BlobsCopied)
+	}
+}
+
 func TestADirectoryOfTheFirstFormat(t *testing.T) {
 	w := newWorld(t)
 	inside := harness.NewRegistry(t)

@@ -54,7 +54,7 @@ func TestAnEditThatClashesWithTheRepairIsCleared(t *testing.T) {
 	t.Parallel()
 	operator := harness.NewOperator("clashing", "1.0.0").
 		With(`{apiVersion: v1, kind: Service, metadata: {name: named}, spec: {type: NodePort, ports: [{name: web, port: 80, nodePort: 30917}]}}`).
-		With(`{apiVersion: v1, kind: Service, metadata: {name: unnamed}, spec: {ports: [{port: 80}]}}`)
+		With(`{apiVersion: v1, kind: Service, metadata: {name: unnamed}, spec: {selector: {app: clashing}, ports: [{port: 80}]}}`)
 	operator.Container().Ports = []corev1.ContainerPort{{Name: "web", ContainerPort: 80}}
 	operator.Container().SecurityContext = &corev1.SecurityContext{AllowPrivilegeEscalation: new(false)}
 	operator.Container().Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("100m")}}
@@ -73,6 +73,10 @@ func TestAnEditThatClashesWithTheRepairIsCleared(t *testing.T) {
 			assert.Equal(c, "80", cluster.Kubectl(t, "-n", ext.Name, "get", service, "-o", "jsonpath={.spec.ports[*].port}"))
 		})
 	}
+	cluster.Kubectl(t, "-n", ext.Name, "patch", "service/unnamed", "-p", `{"spec": {"type": "ExternalName", "externalName": "example.com"}}`)
+	harness.Eventually(t, func(c *assert.CollectT) {
+		assert.Equal(c, "ClusterIP", cluster.Kubectl(t, "-n", ext.Name, "get", "service/unnamed", "-o", "jsonpath={.spec.type}{.spec.externalName}"))
+	})
 }
 
 func TestAFightDuringARolloutIsThrottledAndNamed(t *testing.T) {

@@ -216,6 +216,10 @@ func TestANewDependencyCountsAsANewPermission(t *testing.T) {
 	next := harness.NewOperator("host", "2.0.0")
 	next.Dependencies = `dependencies: [{type: olm.package, value: {packageName: guest, version: 1.0.0}}]`
 	cluster.Publish(t, "host", harness.NewOperator("host", "1.0.0").FS(), next.FS(), harness.NewOperator("guest", "1.0.0").WithRules(harness.Rule("nodes")).FS())
+	out, _ := cluster.OLMX(t, manifestOf(t, "host", harness.Package("host", "2.0.0"), func(ext *v1.ClusterExtension) {
+		ext.Spec.Install = &v1.ClusterExtensionInstallConfig{Dependencies: v1.DependenciesInstall}
+	}), "diff", "-f", "-")
+	assert.Regexp(t, `(?s)requires the package guest.*host \(host.v2.0.0\): \d+ to change`, out)
 	olmx(t, "add", "host", "-n", "host", "--version", "1.0.0", "--with-dependencies", "--yes")
 	ext := cluster.Extension(t, "host").Edit(harness.Package("host", ""), upgradePolicy(`{approval: OnNewPermissions, window: {schedule: "0 0 29 2 *", duration: 1m}}`))
 	assert.Equal(t, []string{"the dependency guest, with all of its permissions"}, held(ext, v1.PendingApprovalRequired, "2.0.0").Status.PendingUpgrade.NewPermissions)

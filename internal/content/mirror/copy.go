@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	ociv1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
@@ -24,6 +25,7 @@ const (
 	atOnce = 8
 	// maxDepth bounds indexes within indexes, and signatures of signatures.
 	maxDepth = 8
+	attempts = 3
 )
 
 // Destination is a Registry or a Directory. It is given each repository under its original name.
@@ -161,12 +163,24 @@ func (c *Copier) copyBlobs(ctx context.Context, group *errgroup.Group, from *ima
 				return err
 			}
 			defer c.slots.Release(1)
-			return c.To.putBlob(ctx, repository, blob, func() (io.ReadCloser, error) {
-				c.blobs.Add(1)
-				return from.Blob(ctx, blob, func(n int) { c.movedBytes.Add(int64(n)) })
-			})
+			return c.copyBlob(ctx, from, repository, blob)
 		})
 	}
+}
+
+// copyBlob starts again when a connection breaks. The transport cannot, once it has handed the body on.
+func (c *Copier) copyBlob(ctx context.Context, from *image.Repository, repository string, blob ociv1.Descriptor) (err error) {
+	count := sync.OnceFunc(func() { c.blobs.Add(1) })
+	for range attempts {
+		err = c.To.putBlob(ctx, repository, blob, func() (io.ReadCloser, error) {
+			count()
+			return from.Blob(ctx, blob, func(n int) { c.movedBytes.Add(int64(n)) })
+		})
+		if !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, syscall.ECONNRESET) {
+			return err
+		}
+	}
+	return fmt.Errorf("the transfer of %s broke off %d times: %w", blob.Digest, attempts, err)
 }
 
 type attachment struct {

@@ -37,6 +37,7 @@ func Inspect(set *v1alpha1.ClusterExtensionSet) *config.Report {
 		at := yamlfile.Key("spec.annotations", module)
 		c.exists(at, module)
 		c.report.Add(podcheck.Annotations(at, annotations)...)
+		c.report.WarnOfMisspelt(at, annotations)
 	}
 	// A profile may configure a module for those that extend it.
 	running := map[string]sets.Set[string]{}
