@@ -127,3 +127,21 @@ func TestPodsRollWhenCertManagerRenews(t *testing.T) {
 	assert.Equal(t, "1", ext.Deployment().Spec.Template.Annotations["olmx.dev/certificate-renewals"])
 	ext.Delete()
 }
+
+func TestApproveRefusesAnUpgradeThatWasRolledBack(t *testing.T) {
+	t.Parallel()
+	var clock shiftedClock
+	start(t, setup{only: cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", "returned")}, writes: unlimited, clock: &clock, catalogs: catalog.NewStore()})
+	ext := cluster.Install(t, harness.NewOperator("returned", "1.0.0"), func(ext *v1.ClusterExtension) {
+		ext.Spec.Upgrade = &v1.UpgradePolicy{OnFailure: v1.UpgradeFailureRollback}
+	})
+	ext.Upgrade(harness.NewOperator("returned", "1.1.0").Broken()).Says(v1.ReasonRollingOut, "ImagePullBackOff")
+	clock.set(ext, 11*time.Minute)
+	ext.Await(func(t *assert.CollectT, ext *v1.ClusterExtension) {
+		assert.Equal(t, v1.PendingRolledBack, ptr.Deref(ext.Status.PendingUpgrade, v1.PendingUpgrade{}).Reason)
+	})
+	out, code := cluster.OLMX(t, "", "approve", "returned", "--yes")
+	assert.Equal(t, 1, code)
+	assert.Contains(t, out, "no approval ends the hold")
+	ext.Delete()
+}
