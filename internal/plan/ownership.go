@@ -92,10 +92,19 @@ func (p *planner) owns(obj *live.Object) bool {
 	case former == "":
 		return obj.Fields != ""
 	case former == p.Extension.Name:
-		return p.Direction != Remove // What a removal has let go stays so, whatever its next pass finds.
+		// What a removal has let go stays so, whatever its next pass finds.
+		return p.Direction != Remove || p.followsOwnWorkload(obj)
 	default:
 		return slices.Contains(p.Revision.Predecessors, former) || obj.Namespace != "" && obj.Fields != ""
 	}
+}
+
+// followsOwnWorkload reports whether an orphan was to be adopted after pods that never got ready. It goes with them.
+func (p *planner) followsOwnWorkload(obj *live.Object) bool {
+	return groupOf(obj.Ref) > workloads && slices.ContainsFunc(p.History.Inventory, func(ref manifest.Ref) bool {
+		current := p.seen.Get(ref)
+		return ref.IsWorkload() && current != nil && current.Owner == p.Extension.Name
+	})
 }
 
 // isDisputed reports whether the ledger lists an object whose labels name another extension. A CRD is never taken back.

@@ -30,9 +30,10 @@ func (p *planner) planRemoval() {
 		if !uninstalling {
 			p.then("dependencies", each(p.seen.Extensions, p.releaseDependency))
 		}
-		p.then("orphan", each(filter(p.Stale, func(obj *live.Object) bool { return !isWebhookConfiguration(obj.Ref) }), p.orphan))
-		// Last, since olmx gets past a dead webhook only while it is the extension's.
-		p.then("orphan webhooks", each(filter(p.Stale, func(obj *live.Object) bool { return isWebhookConfiguration(obj.Ref) }), p.orphan))
+		// Webhooks go last, after their workloads: olmx gets past a dead one only while either is the extension's.
+		for _, g := range []group{definitions, support, budgets, workloads, interceptors} {
+			p.then("orphan", each(p.staleOf(g), p.orphan))
+		}
 	case p.annotated(v1.AnnotationPaused):
 		p.Purge, p.Paused = false, true
 	case len(dependents) > 0:

@@ -166,6 +166,25 @@ func TestOrphaningEndsWithTheWebhooks(t *testing.T) {
 	assert.True(t, last.Tasks[0][0].(plan.Patch).Ref.Is(manifest.ValidatingWebhooks))
 }
 
+func TestAWebhookThatWasNotAdoptedYetGoesWithItsWorkload(t *testing.T) {
+	for name, adopted := range map[string]bool{"whose workload was": true, "whose workload was let go too": false} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t).run(guarded("1.0.0"))
+			c.set("Deployment", "status", "{}")
+			for kind, orphaned := range map[string]bool{"Webhook": true, "Deployment": !adopted} {
+				if orphaned {
+					c.set(kind, "metadata.labels", "{}")
+					c.set(kind, "metadata.annotations", "{olmx.dev/former-owner: tea/tea}")
+				}
+			}
+			steps, err := c.make(c.remove(v1.DeletionPolicyKeepData))
+			require.NoError(t, err)
+			assert.Equal(t, adopted, strings.Contains(fmt.Sprint(writes(steps)), "delete Webhook"))
+			assert.Equal(t, adopted, len(steps.RefusedByDeadWebhooks(errors.New(`failed calling webhook "validate.tea.example.com"`))) > 0)
+		})
+	}
+}
+
 func TestExemptions(t *testing.T) {
 	runTable(t, map[string]row{
 		"the namespace is being deleted": {
