@@ -13,17 +13,36 @@ import (
 // markerManager owns the marker, so that no apply of its anchor removes it.
 const markerManager = "olmx-release"
 
-// writeMarker notes on the revision's anchor that its bundle is healthy, and takes that note off any former anchor.
-func (p *planner) writeMarker() []Task {
-	marker := release.Marker{Extension: p.Extension.Name, Bundle: p.Revision.Bundle, Inventory: append(p.refs(), p.Retained...)}
+// marker encodes that the revision's bundle is healthy, and what else of the extension's there is.
+func (p *planner) marker(stale []manifest.Ref) string {
+	marker := release.Marker{Extension: p.Extension.Name, Bundle: p.Revision.Bundle, Inventory: append(p.refs(), stale...)}
 	for _, obj := range p.Revision.Objects {
 		if obj.Annotations[KeptTemplateAnnotation] != "" {
 			marker.KeptTemplates = append(marker.KeptTemplates, obj.Name)
 		}
 	}
+	return marker.Encode()
+}
+
+// thenMarkAndPrune writes the marker first, since its former anchor may be pruned. Until the prune has ended the marker
+// lists what is to go, since the ledger may be lost meanwhile.
+func (p *planner) thenMarkAndPrune() {
+	var stale []manifest.Ref
+	for _, obj := range p.Stale {
+		stale = append(stale, obj.Ref)
+	}
+	p.then("marker", p.writeMarker(stale))
+	p.thenPrune()
+	if anchor, _ := p.Revision.Anchor(); len(stale) > len(p.Retained) && !p.conflicts.has(anchor) {
+		p.then("marker", []Task{{p.putMarker(anchor, p.marker(p.Retained))}})
+	}
+}
+
+// writeMarker puts the marker on the revision's anchor, and takes it off any former anchor.
+func (p *planner) writeMarker(stale []manifest.Ref) []Task {
 	var task Task
 	anchor, added := p.Revision.Anchor()
-	current, value := p.seen.Get(anchor), marker.Encode()
+	current, value := p.seen.Get(anchor), p.marker(stale)
 	switch {
 	case p.conflicts.has(anchor):
 		return nil
@@ -31,7 +50,7 @@ func (p *planner) writeMarker() []Task {
 		task = Task{Apply{Object: p.emptyBinding(anchor), Live: current, Bookkeeping: true}}
 	}
 	if current == nil || current.Marker != value {
-		task = append(task, markerPatch(anchor, set(map[string]string{live.MarkerLabel: p.Revision.Namespace}), set(map[string]string{live.MarkerAnnotation: value})))
+		task = append(task, p.putMarker(anchor, value))
 	}
 	for _, other := range p.owned(append(p.refs(), p.Retained...)) {
 		if other.Marker != "" && other.ID() != anchor.ID() && other.Namespace == "" {
@@ -57,6 +76,10 @@ func (p *planner) extendMarker(anchor *live.Object) Task {
 func (p *planner) emptyBinding(ref manifest.Ref) manifest.Object {
 	role := rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: manifest.ClusterRole.Kind, Name: ref.Name}
 	return manifest.Object{Ref: ref, Labels: manifest.OwnerLabels(p.Extension.Name), Body: json.RawMessage(`{"roleRef":` + toJSON(role) + `}`)}
+}
+
+func (p *planner) putMarker(anchor manifest.Ref, value string) Patch {
+	return markerPatch(anchor, set(map[string]string{live.MarkerLabel: p.Revision.Namespace}), set(map[string]string{live.MarkerAnnotation: value}))
 }
 
 func markerPatch(ref manifest.Ref, labels, annotations map[string]*string) Patch {

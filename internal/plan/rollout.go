@@ -28,8 +28,7 @@ func (p *planner) planRollout() {
 	p.then("webhooks take connections", each(p.objects, p.awaitConnections))
 	p.then("final forms of CRDs", each(p.changesOf(definitions), p.writeFinal))
 	p.then("webhooks and APIServices", each(p.changesOf(interceptors), p.write))
-	p.then("marker", p.writeMarker())
-	p.thenPrune()
+	p.thenMarkAndPrune()
 	// Last, so that no budget ever selects the pods of a DaemonSet that is on its way out.
 	p.then("budgets", each(p.changesOf(budgets), p.write))
 }
@@ -48,7 +47,7 @@ func (p *planner) planRepair() {
 	p.anyway("webhooks and APIServices", each(exists(true), p.write))
 	p.then("missing webhooks and APIServices", each(exists(false), p.write))
 	p.thenPrune()
-	p.anyway("marker", p.writeMarker())
+	p.anyway("marker", p.writeMarker(p.Retained))
 	p.anyway("conflicts", p.failOnConflicts())
 }
 

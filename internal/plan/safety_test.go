@@ -295,3 +295,16 @@ func TestOnlyListedKindsAreReplaced(t *testing.T) {
 		assert.Equal(t, replaced, plan.CheckReplaceable(&live.Object{Ref: kind}, errors.New("immutable")) == nil, kind.Kind)
 	}
 }
+
+func TestTheMarkerListsWhatIsNotPrunedYet(t *testing.T) {
+	c := newCluster(t).run(plain("1.0.0").With(`{apiVersion: v1, kind: ConfigMap, metadata: {name: leaving}}`))
+	steps, err := c.make(c.desire(plain("2.0.0")))
+	require.NoError(t, err)
+	var listed []string
+	for _, phase := range steps.Phases {
+		if phase.Name == "marker" || phase.Name == "prune" {
+			listed = append(listed, fmt.Sprint(phase.Name, " ", strings.Contains(fmt.Sprintf("%v %#[1]v", phase.Tasks), "leaving")))
+		}
+	}
+	assert.Equal(t, []string{"marker true", "prune true", "marker false"}, listed)
+}

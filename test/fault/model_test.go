@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
@@ -82,7 +83,9 @@ func TestModel(t *testing.T) {
 			m := newModel(t, seed, scenarios.Example(seed))
 			defer func() {
 				if t.Failed() {
-					t.Logf("after step %d of %+v", m.taken, m.scenario)
+					var ext v1.ClusterExtension
+					err := cluster.Client.Get(ctx, client.ObjectKey{Name: m.ext.Name}, &ext)
+					t.Logf("after step %d of %+v\nhistory %+v\nwarnings %q, error %v", m.taken, m.scenario, ext.Status.History, ext.Status.Warnings, err)
 				}
 			}()
 			for _, next := range m.Steps {
