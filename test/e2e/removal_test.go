@@ -96,3 +96,19 @@ func TestOrphanPropagationOverrulesDelete(t *testing.T) {
 	assert.Equal(t, pods, ext.Pods())
 	assert.EqualValues(t, 1, widgetSpec(t, operator, "v1", "precious")["size"])
 }
+
+func TestANewRevisionStartsWhileItsNamespaceIsBeingDeleted(t *testing.T) {
+	t.Parallel()
+	ext := cluster.Install(t, harness.NewOperator("lingering", "1.0.0"))
+	hold := func(finalizers string) {
+		cluster.Kubectl(t, "-n", ext.Name, "patch", "configmap/held", "--type=merge", "-p", "{metadata: {finalizers: "+finalizers+"}}")
+	}
+	cluster.Kubectl(t, "-n", ext.Name, "create", "configmap", "held")
+	hold("[example.com/hold]")
+	cluster.Kubectl(t, "delete", "namespace", ext.Name, "--wait=false")
+	cluster.Kubectl(t, "-n", ext.Name, "delete", "deployment", ext.Name, "--ignore-not-found")
+	ext.Edit(harness.Config(`deploymentConfig: {annotations: {a: b}}`)).Says(v1.ReasonRollingOut, "it is being deleted")
+	hold("null")
+	ext.Ready()
+	assert.Equal(t, "b", ext.Deployment().Annotations["a"])
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -138,7 +139,10 @@ func ignoreQuota(err error) error {
 func (d dryRun) send(ctx context.Context, obj manifest.Object, uid types.UID) ([]string, error) {
 	opts := kube.ApplyOptions{UID: uid, DryRun: true, MetadataOnly: true}
 	if !d.CreatesNamespace(obj.Namespace) {
-		if applied, err := d.Client.Apply(ctx, obj, opts); !apierrors.IsNotFound(err) || obj.Namespace == "" {
+		// The plan helps a terminating install namespace to go, and so must not be refused for it.
+		applied, err := d.Client.Apply(ctx, obj, opts)
+		terminating := obj.Namespace == d.Input.Namespace && apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+		if !terminating && !apierrors.IsNotFound(err) || obj.Namespace == "" {
 			return applied.Warnings, err
 		}
 	}
