@@ -45,7 +45,7 @@ func (m *model) definition(t require.TestingT) *crd.Definition {
 	return &d
 }
 
-// checkData is rules 1 and 3: all that was stored is there, can be read, and is never served wrongly.
+// checkData is rules 1 and 3: all that was stored is there, can be read and written, and is never served wrongly.
 func (m *model) checkData(t *assert.CollectT) {
 	if m.userKey != "" {
 		assert.Equal(t, "x", harness.Get(t, cluster, m.ext.Name, m.userKey, &corev1.ConfigMap{}).Data["mine"])
@@ -65,6 +65,10 @@ func (m *model) checkData(t *assert.CollectT) {
 		// The version that the running pods use is served until they have gone.
 		for _, pod := range m.readyReleases(t) {
 			assert.Contains(t, readable, []string{"v1", d.StorageVersion(), "v2"}[m.Releases[pod].Shape], "%s, for the pod of release %d", name, pod)
+			if m.Releases[pod].Shape == 0 && m.spec.Annotations[v1.AnnotationPaused] != "true" {
+				err := cluster.Client.Create(ctx, m.widget("v1", "trial"), client.DryRunAll)
+				assert.NotContains(t, fmt.Sprint(err), "conversion webhook", "a write waits for pods that have not come")
+			}
 		}
 	}
 }

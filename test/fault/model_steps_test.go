@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -136,6 +137,9 @@ func (m *model) remove(policy v1.DeletionPolicy, orphanDependents bool) {
 	if orphanDependents {
 		propagation, policy = metav1.DeletePropagationOrphan, v1.DeletionPolicyOrphan
 	}
+	var namespace corev1.Namespace
+	mustStay := policy == v1.DeletionPolicyOrphan && cluster.Exists(m.t, m.ext.Name, m.ext.Name, &appsv1.Deployment{}) &&
+		cluster.Exists(m.t, "", m.ext.Name, &namespace) && namespace.DeletionTimestamp == nil
 	recorded := len(m.ext.Get().Status.History) > 0
 	require.NoError(m.t, cluster.Client.Delete(ctx, m.spec.DeepCopy(), client.PropagationPolicy(propagation)))
 	m.await(func(t *assert.CollectT) {
@@ -153,6 +157,7 @@ func (m *model) remove(policy v1.DeletionPolicy, orphanDependents bool) {
 		}
 		assert.Fail(t, "the removal does not end", message)
 	})
+	require.True(m.t, !mustStay || cluster.Exists(m.t, m.ext.Name, m.ext.Name, &appsv1.Deployment{}), "an orphaned operator has gone")
 	m.versions.drain(m)
 	m.orphaned = m.orphaned || policy == v1.DeletionPolicyOrphan
 	switch {
