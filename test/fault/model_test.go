@@ -299,19 +299,21 @@ type flaky struct {
 	mu     sync.Mutex
 	random *rand.Rand
 	left   int
+	// until ends it too: at the longest backoff, using up the requests would take minutes.
+	until time.Time
 }
 
 func (f *flaky) failFor(requests int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.left = requests
+	f.left, f.until = requests, time.Now().Add(20*time.Second)
 }
 
 func (f *flaky) wrap(next http.RoundTripper) http.RoundTripper {
 	return promhttp.RoundTripperFunc(func(request *http.Request) (*http.Response, error) {
 		f.mu.Lock()
 		fate := f.random.IntN(12)
-		if f.left--; f.left < 0 || request.URL.Query().Has("watch") {
+		if f.left--; f.left < 0 || time.Now().After(f.until) || request.URL.Query().Has("watch") {
 			fate = -1
 		}
 		f.mu.Unlock()
