@@ -148,10 +148,19 @@ func Render(ext *v1.ClusterExtension, history release.History, c Candidate, b *b
 		rev.Requires = head.Requires // It has what the catalog said, which may be away now.
 	}
 	// Requirements must not hold back a config change of what is running already.
-	if (history.Installed == nil || history.Installed.Name != c.Name) && !d.annotated(v1.AnnotationIgnoreRequirements) {
+	switch {
+	case d.annotated(v1.AnnotationIgnoreRequirements):
+	case !d.isInstalledBundle():
 		d.Requires = needs
+	case history.Head == nil && ext.Spec.InstallsDependencies():
+		// A dependency that a restore brings back ahead of its dependent is taken for unneeded, and must be made again.
+		d.Requires = bundle.Requirements{Packages: needs.Packages, APIs: needs.APIs}
 	}
 	return d, nil
+}
+
+func (d *Desired) isInstalledBundle() bool {
+	return d.History.Installed != nil && d.History.Installed.Name == d.Revision.Bundle.Name
 }
 
 // requirementsOf joins what a bundle and its catalog say that it needs, less the APIs that it brings itself.

@@ -89,6 +89,8 @@ func (p *planner) checkRequirements() error {
 		switch {
 		case slices.ContainsFunc(versions, func(installed string) bool { return dependencies.Meets(installed, pkg.Range) }):
 			continue
+		case len(versions) > 0 && p.isInstalledBundle(): // It may have gone ahead for an upgrade, and cannot go back.
+			continue
 		case len(versions) > 0:
 			line += " (installed: " + strings.Join(versions, ", ") + ")"
 		case p.Catalogs.Has(pkg.Name):
