@@ -37,6 +37,7 @@ var now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 // cluster is the state that a table's row plans against. It answers only what Needs and Details ask for, so a decision
 // that uses more than that fails its test.
 type cluster struct {
+	packages  map[string][]string
 	t         *testing.T
 	ext       *v1.ClusterExtension
 	history   release.History
@@ -120,7 +121,7 @@ func (c *cluster) desire(o *harness.Operator) *plan.Desired {
 func (c *cluster) make(desired *plan.Desired) (*plan.Plan, error) {
 	seen := &plan.Snapshot{
 		APIs: map[schema.GroupVersionKind]bool{}, Objects: map[manifest.ID]*live.Object{}, Resources: map[string]plan.Resources{},
-		HashKey: []byte("key"), Authority: c.authority, ServerVersion: "v1.34.0", Claimed: map[manifest.ID]bool{},
+		HashKey: []byte("key"), Authority: c.authority, ServerVersion: "v1.34.0", Claimed: map[manifest.ID]bool{}, Packages: c.packages,
 	}
 	c.wholeReads = nil
 	c.read(seen, plan.Needs(desired))

@@ -143,7 +143,7 @@ func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
 	if err := p.compare(); err != nil {
 		return nil, err
 	}
-	p.Stale = p.owned(d.stale())
+	p.Stale = p.withLatePods(p.owned(d.stale()))
 	for _, obj := range filter(p.Stale, p.holdsData) {
 		p.Retained = append(p.Retained, obj.Ref)
 	}

@@ -29,6 +29,18 @@ func isDependent(ref manifest.Ref) bool {
 	return false
 }
 
+func isOrphanedRevision(obj *live.Object) bool {
+	return obj.Kind == "ControllerRevision" && isDependent(obj.Ref) && !obj.Controlled
+}
+
+// withLatePods adds the pods that a DaemonSet in mid-rollout has made between their listing and its deletion.
+func (p *planner) withLatePods(stale []*live.Object) []*live.Object {
+	for _, revision := range filter(stale, isOrphanedRevision) {
+		stale = union(stale, p.owned(p.seen.Dependents[revision.UID]))
+	}
+	return stale
+}
+
 // planReplacements decides how new workloads follow old ones: beside them where they can, or else after them.
 func (p *planner) planReplacements() {
 	for i, change := range p.Changes {

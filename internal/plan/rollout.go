@@ -170,6 +170,8 @@ func (p *planner) write(change Change) (task Task) {
 		propagation := metav1.DeletePropagationOrphan // The old pods serve until the new ones are ready.
 		if change.Exclusive {
 			propagation = metav1.DeletePropagationForeground
+		} else if !current.Workload.IsObserved() { // What its controller is about to make is not in the ledger.
+			return Task{Wait{Ref: obj.Ref, Reason: current.Workload.Waiting}}
 		}
 		task = Task{Delete{Object: current, Propagation: propagation}, AwaitGone{obj.Ref}, Apply{Object: obj}}
 	case Create:

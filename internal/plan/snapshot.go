@@ -29,7 +29,7 @@ type Snapshot struct {
 	Serving map[string]bool
 	// Migrated says that olmx's own namespace has the backup of this extension's migration.
 	Migrated bool
-	// Resources are by the name of their CRD, and Dependents by the UID of their workload.
+	// Resources are by the name of their CRD, and Dependents by the UID of their workload or ControllerRevision.
 	Resources  map[string]Resources
 	Dependents map[types.UID][]manifest.Ref
 
@@ -97,6 +97,8 @@ type Reads struct {
 	// Disputed objects have another extension's labels.
 	Disputed   []*live.Object
 	Dependents []*live.Object
+	// PodsOf asks for the pods without a controller that were made from ControllerRevisions.
+	PodsOf []*live.Object
 	// Keys asks for the hash key, and Authority for the extension's CAs.
 	Keys, Authority bool
 	// Webhooks asks for the extension's webhook configurations, under whatever names a migration has handed them over.
@@ -155,6 +157,7 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 	if terminating := p.terminatingNamespace(); terminating != nil {
 		reads.Objects = append(reads.Objects, terminating.Ref)
 	}
+	reads.PodsOf = filter(p.owned(d.stale()), isOrphanedRevision)
 	reads.Disputed = filter(seen.All(), p.isDisputed)
 	p.needCallers(&reads)
 	reads.Objects = filter(union(nil, reads.Objects), func(ref manifest.Ref) bool {

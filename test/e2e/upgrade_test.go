@@ -63,6 +63,23 @@ func TestAChangedSelectorKeepsThePodsServing(t *testing.T) {
 	})
 }
 
+func TestAPodThatADaemonSetMadeLastIsPrunedToo(t *testing.T) {
+	t.Parallel()
+	ext := cluster.Install(t, harness.NewOperator("straggler", "1.0.0"), harness.Config("workloads: {straggler: {workloadKind: DaemonSet}}"))
+	var pods corev1.PodList
+	require.NoError(t, cluster.Client.List(ctx, &pods, client.InNamespace(ext.Name)))
+	next := func(version string) *harness.Operator {
+		return harness.NewOperator("straggler", version).WithSelector(map[string]string{"component": "manager"})
+	}
+	ext.Upgrade(next("2.0.0").Broken()).Says(v1.ReasonRollingOut, "ImagePullBackOff")
+	// As if it had come between olmx's list of the pods and the DaemonSet's deletion.
+	old := pods.Items[0]
+	late := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: old.Namespace, GenerateName: old.GenerateName, Labels: old.Labels}, Spec: old.Spec}
+	cluster.Create(t, late)
+	ext.Upgrade(next("2.0.1")).Runs("2.0.1")
+	harness.Eventually(t, func(t *assert.CollectT) { assert.False(t, cluster.Exists(t, late.Namespace, late.Name, &corev1.Pod{})) })
+}
+
 func TestARenamedDeploymentFollowsTheOldOne(t *testing.T) {
 	t.Parallel()
 	ext := cluster.Install(t, harness.NewOperator("renamed", "1.0.0").WithService())

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -80,6 +82,7 @@ func (r *reading) read(ctx context.Context, reads plan.Reads) error {
 		kube.ForEach(reads.Resources, func(ref manifest.Ref) error { return r.readResources(ctx, ref, reads.Finalizers) }),
 		kube.ForEach(reads.Disputed, func(obj *live.Object) error { return r.readClaim(ctx, obj) }),
 		kube.ForEach(reads.Dependents, func(obj *live.Object) error { return r.readDependents(ctx, obj) }),
+		kube.ForEach(reads.PodsOf, func(obj *live.Object) error { return r.readPodsOf(ctx, obj) }),
 	)
 	if err == nil && reads.Keys {
 		r.seen.HashKey, err = r.Ledger.HashKey(ctx)
@@ -189,6 +192,24 @@ func (r *reading) readDependents(ctx context.Context, workload *live.Object) err
 		r.mu.Unlock()
 	}
 	return nil
+}
+
+// readPodsOf goes by the names that the DaemonSet controller gives: NAME-HASH to a revision, and NAME-* to its pods.
+func (r *reading) readPodsOf(ctx context.Context, revision *live.Object) error {
+	cut := strings.LastIndex(revision.Name, "-") + 1
+	pods, err := kube.All[metav1.PartialObjectMetadata](ctx, r.Client, kube.Query{
+		Resource: corev1.SchemeGroupVersion.WithResource("pods"), Namespace: revision.Namespace,
+		LabelSelector: appsv1.DefaultDaemonSetUniqueLabelKey + "=" + revision.Name[cut:],
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, pod := range pods {
+		if obj := live.FromMetadata(manifest.Ref{APIVersion: "v1", Kind: "Pod"}, &pod.ObjectMeta); !obj.Controlled && pod.GenerateName == revision.Name[:cut] {
+			r.seen.Put(obj.Ref, obj)
+			r.seen.Dependents[revision.UID] = append(r.seen.Dependents[revision.UID], obj.Ref)
+		}
+	}
+	return err
 }
 
 func (r *reading) readWebhooks(ctx context.Context) error {

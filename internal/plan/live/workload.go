@@ -23,6 +23,9 @@ type Workload struct {
 
 const notObserved = "its rollout has not started"
 
+// IsObserved reports whether the workload's controller has acted on its newest spec.
+func (w *Workload) IsObserved() bool { return w.Waiting != notObserved }
+
 func fromDeployment(d *appsv1.Deployment) *Object {
 	obj := FromMetadata(manifest.Ref{APIVersion: "apps/v1", Kind: manifest.Deployment.Kind}, &d.ObjectMeta)
 	want, status := ptr.Deref(d.Spec.Replicas, 1), d.Status
