@@ -118,8 +118,8 @@ func try(t *testing.T, cluster harness.Cluster, b harness.RealBundle, r *row) {
 	ext.Edit(harness.Annotation("example.com/look", "again"))
 	time.Sleep(time.Second)
 	for _, write := range writes() {
-		own := slices.ContainsFunc(b.Objects, func(obj manifest.Object) bool { return obj.Namespace == "" && obj.Name == write.Name })
-		assert.False(t, own || write.Namespace == ext.Name || write.Name == ext.Name || slices.Contains(ext.Ledger(), write.Name), "at rest: %s", write)
+		own := slices.ContainsFunc(b.Objects, func(obj manifest.Object) bool { return obj.Namespace+write.Namespace == "" && obj.Name == write.Name })
+		assert.False(t, own || write.Namespace == ext.Name || write.Namespace == "" && write.Name == ext.Name || slices.Contains(ext.Ledger(), write.Name), "at rest: %s", write)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 func TestARealOperatorFollowsItsCatalogAndKeepsItsConfig(t *testing.T) {
 	t.Parallel()
+	cluster.SkipBefore(t, "1.32") // Its CRDs' rules use CEL's reserved words as fields.
 	const name = "grafana-operator"
 	releases, err := os.ReadDir(fixtures.Path(t, "upgrades", name))
 	require.NoError(t, err)
