@@ -163,7 +163,7 @@ func TestOrphaningEndsWithTheWebhooks(t *testing.T) {
 	require.NoError(t, err)
 	last := steps.Phases[len(steps.Phases)-1]
 	require.Len(t, last.Tasks, 1)
-	assert.True(t, last.Tasks[0][0].(plan.Patch).Ref.Is(manifest.ValidatingWebhooks))
+	assert.True(t, last.Tasks[0][0].(plan.Patch).Is(manifest.ValidatingWebhooks))
 }
 
 func TestAWebhookThatWasNotAdoptedYetGoesWithItsWorkload(t *testing.T) {
