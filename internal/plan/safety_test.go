@@ -142,7 +142,19 @@ func TestAWebhookThatTheNewPodsLackIsBypassed(t *testing.T) {
 	for name, next := range map[string]func(*cluster) *plan.Desired{
 		"by the same rollout": func(c *cluster) *plan.Desired { return c.desire(plain("2.0.0")) },
 		"by the way back":     func(c *cluster) *plan.Desired { return c.desire(guarded("1.0.0")) },
-		"by a removal":        func(c *cluster) *plan.Desired { return plan.Removal(c.ext, c.history, "tea", true) },
+		"by the way back, once it is recorded": func(c *cluster) *plan.Desired {
+			c.history.Head = c.desire(guarded("1.0.0")).Revision
+			return c.resume()
+		},
+		"without a ledger": func(c *cluster) *plan.Desired {
+			c.history.Head = nil
+			return c.desire(guarded("1.0.0"))
+		},
+		"without a ledger, onwards": func(c *cluster) *plan.Desired {
+			c.history.Head = nil
+			return c.desire(plain("2.0.0"))
+		},
+		"by a removal": func(c *cluster) *plan.Desired { return plan.Removal(c.ext, c.history, "tea", true) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t).run(guarded("1.0.0"))

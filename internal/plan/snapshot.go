@@ -170,12 +170,15 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 // needCallers asks for what tells whether the API server calls pods that are not there.
 func (p *planner) needCallers(reads *Reads) {
 	down, terminating := p.mayBeDown(), p.terminatingNamespace() != nil
+	head := p.History.Head
+	// After a rollout that did not end, the pods may be of any release.
+	unsure := (head == nil || !head.WasHealthy()) && slices.ContainsFunc(reads.Objects, manifest.Ref.IsWorkload)
 	for _, current := range p.owned(p.History.Inventory) {
 		obj, _ := p.Revision.Object(current.Ref)
 		// A CRD is large, and its conversion matters only while the namespace is being deleted.
 		converts := terminating && obj.Is(manifest.CRD) && obj.Get("spec.conversion.webhook").Exists()
 		calls := converts || isWebhookConfiguration(current.Ref) || current.Is(manifest.APIService)
-		if calls && (down || current.Exempted || p.isDropped(current.Ref)) {
+		if calls && (down || unsure || current.Exempted || p.isDropped(current.Ref)) {
 			reads.Objects, reads.Endpoints = append(reads.Objects, current.Ref), true
 		}
 	}

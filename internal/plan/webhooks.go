@@ -80,8 +80,17 @@ func (p *planner) isDead(service gjson.Result) bool {
 // isDropped reports whether the newest revision lacks a webhook configuration. Until that is pruned, its Service leads to
 // the new pods, which are ready and do not serve it.
 func (p *planner) isDropped(configuration manifest.Ref) bool {
-	_, kept := p.History.Head.Object(configuration)
-	return p.History.Head != nil && isWebhookConfiguration(configuration) && !kept
+	_, kept := cmp.Or(p.History.Head, p.Revision).Object(configuration)
+	return isWebhookConfiguration(configuration) && !kept
+}
+
+// runsWithoutCertificate is the same on the way back: a workload is still that of a release without webhooks.
+func (p *planner) runsWithoutCertificate() bool {
+	const mounted = `spec.template.spec.volumes.#(secret.secretName%"*` + servingSecretSuffix + `")`
+	return slices.ContainsFunc(p.objects, func(obj manifest.Object) bool {
+		current := p.seen.Get(obj.Ref)
+		return obj.IsWorkload() && current != nil && current.JSON != nil && obj.Get(mounted).Exists() && !current.Get(mounted).Exists()
+	})
 }
 
 // mayBeDown tells from metadata whether one of the extension's Services may lack pods.
@@ -119,7 +128,7 @@ func (p *planner) planExemptions() (tasks []Task) {
 		}
 		if len(exempt.Webhooks) > 0 {
 			p.deadWebhooks = append(p.deadWebhooks, DeadWebhooks{exempt})
-		} else if p.isDropped(configuration.Ref) { // An old pod may still answer, so only a failed call gets past it.
+		} else if p.isDropped(configuration.Ref) || p.runsWithoutCertificate() { // An old pod may still answer, so only a failed call gets past it.
 			p.deadWebhooks = append(p.deadWebhooks, DeadWebhooks{Exempt{Object: configuration, Webhooks: all}})
 		}
 		if !settled && (exempt.Expression != "" || configuration.Exempted) {
