@@ -33,7 +33,8 @@ func TestAnAirGap(t *testing.T) {
 	vendor.Sign(t, harness.Referrer, catalog)
 	set := func(version string, mirrors json.RawMessage) string {
 		file := filepath.Join(dir, "set.yaml")
-		require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, `{apiVersion: olmx.dev/v1alpha1, kind: ClusterExtensionSet, metadata: {name: %s}, spec: {
+		require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, `# An older kubectl takes a leading brace for JSON.
+{apiVersion: olmx.dev/v1alpha1, kind: ClusterExtensionSet, metadata: {name: %s}, spec: {
   profile: all, profiles: {all: {enabled: [%[1]s]}}, base: {defaults: {imageMirrors: %s}},
   modules: {%[1]s: {namespace: %[1]s, deletionPolicy: Delete, source: {sourceType: Catalog, catalog: {packageName: %[1]s, version: %[3]s}}}}}}`, name, mirrors, version), 0o600))
 		return file
