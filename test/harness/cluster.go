@@ -51,6 +51,9 @@ func Main(m *testing.M, cluster *Cluster, opts sandbox.Options) {
 		fmt.Fprintln(os.Stderr, err)
 	}
 	code := m.Run()
+	if err := started.APIServerCrash(); err != nil { // Or each test says only that its connection was refused.
+		fmt.Fprintln(os.Stderr, err)
+	}
 	started.Stop()
 	os.Exit(code)
 }

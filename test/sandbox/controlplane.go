@@ -232,3 +232,6 @@ func (s *Sandbox) waitForControllerManager(ctx context.Context) error {
 
 // APIServerPID returns the process id of the API server.
 func (s *Sandbox) APIServerPID() int { return s.apiServer.cmd.Process.Pid }
+
+// APIServerCrash says why the API server has ended, and is nil while it runs.
+func (s *Sandbox) APIServerCrash() error { return s.apiServer.crash() }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -144,4 +146,17 @@ func freeAddresses(addresses ...*string) error {
 		}
 	}
 	return fmt.Errorf("find a free port: %w", err)
+}
+
+var fatalLine = regexp.MustCompile(`(?m)^(fatal error: |panic: |F\d{4} )(.*\n){1,30}`)
+
+// crash says why a process has ended, and is nil while it runs.
+func (p *process) crash() error {
+	select {
+	case <-p.exited:
+		data, _ := os.ReadFile(p.log) // tail says why it cannot be read.
+		return fmt.Errorf("%s has ended, %s:\n%s", filepath.Base(p.cmd.Path), p.cmd.ProcessState, cmp.Or(string(fatalLine.Find(data)), tail(p.log)))
+	default:
+		return nil
+	}
 }
