@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -210,7 +211,15 @@ func (s *soak) assertConverged(t *assert.CollectT, subject *subject) {
 	workload := objects[kind+" "+subject.Name+"/"+subject.Name]
 	require.NotNil(t, workload, subject.Name)
 	assert.Equal(t, fmt.Sprint(subject.step), workload.GetAnnotations()["step"])
-	assert.Len(t, subject.Pods(), pods, subject.Name)
+	var all corev1.PodList
+	require.NoError(t, s.cluster.Client.List(ctx, &all, client.InNamespace(subject.Name)))
+	var ready []string
+	for _, pod := range all.Items {
+		if harness.PodIsReady(&pod) {
+			ready = append(ready, fmt.Sprint(pod.Name, " ", pod.Labels, " of ", pod.OwnerReferences))
+		}
+	}
+	assert.Len(t, ready, pods)
 
 	var sets appsv1.ReplicaSetList
 	require.NoError(t, s.cluster.Client.List(ctx, &sets, client.InNamespace(subject.Name)))
