@@ -52,6 +52,8 @@ test-cluster: ## Run the real-node tests on a throwaway cluster: KUBECONFIG=FILE
 	@[ '$(origin KUBECONFIG)' = 'command line' -a -n '$(KUBECONFIG)' -a -n '$(REGISTRY)' ] || { echo 'usage: make test-cluster KUBECONFIG=FILE REGISTRY=HOST' >&2; exit 2; }
 	go test -count=1 -timeout 30m ./test/node -v -cluster '$(abspath $(KUBECONFIG))' -registry '$(REGISTRY)' -install-flags '$(INSTALL_FLAGS)'
 
+# A cache that checkouts share replays one's findings in another, where no nolint comment is matched with them.
+lint: export GOLANGCI_LINT_CACHE := $(abspath bin/tools/golangci-lint-cache)
 lint: $(GOLANGCI_LINT) ## Run go vet and the linters.
 	go vet ./...
 	$(GOLANGCI_LINT) run
