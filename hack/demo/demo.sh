@@ -52,7 +52,11 @@ show() {
 # answers waits until the operator's container has written this on the Greeting.
 answers() {
 	$real || return 0
-	local annotation='.metadata.annotations.example\.com/'
+	local pod annotation='.metadata.annotations.example\.com/'
+	# The operator elects no leader, so a pod that is still terminating could write its own answer back.
+	for pod in $(kubectl get pods -n hello -o 'jsonpath={.items[?(@.metadata.deletionTimestamp)].metadata.name}'); do
+		kubectl wait -n hello "pod/$pod" --for delete --timeout 2m >/dev/null
+	done
 	kubectl wait -n hello greeting/world --for "jsonpath={${annotation}answer}=$1" --timeout 2m >/dev/null
 	kubectl wait -n hello greeting/world --for "jsonpath={${annotation}operator-version}=$2" --timeout 2m >/dev/null
 	kubectl get greetings -n hello -o "custom-columns=GREETING:.metadata.name,ANSWER:${annotation}answer,BY:${annotation}operator-version"
