@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
@@ -106,11 +104,14 @@ func (r *reconciler) retry(ext *v1.ClusterExtension, err error) (ctrl.Result, er
 
 // get never returns an extension that is older than the controller's own last write to it, or it would write again.
 func (r *reconciler) get(ctx context.Context, name string) (*v1.ClusterExtension, error) {
-	ext := &v1.ClusterExtension{}
+	ext, written := &v1.ClusterExtension{}, r.written.get(name)
 	if err := r.client.Get(ctx, client.ObjectKey{Name: name}, ext); err != nil {
 		return nil, err
 	}
-	if ext = r.written.newer(ext); ext.DeletionTimestamp == nil {
+	if r.written.observe(ext); written != nil && isOlder(ext, written) {
+		ext = written.DeepCopy()
+	}
+	if ext.DeletionTimestamp == nil {
 		return ext, nil
 	}
 	// A removal must follow the deletion policy that is in force now.
@@ -179,23 +180,3 @@ func (r *reconciler) requeueAfter(ext *v1.ClusterExtension, result outcome) time
 	}
 	return next
 }
-
-// lastWrites holds each extension as the controller's last write has left it, until the cache has caught up.
-type lastWrites struct{ byName sync.Map }
-
-func (w *lastWrites) note(written *v1.ClusterExtension) {
-	w.byName.Store(written.Name, written.DeepCopy())
-}
-
-func (w *lastWrites) newer(cached *v1.ClusterExtension) *v1.ClusterExtension {
-	if last, ok := w.byName.Load(cached.Name); ok {
-		written := last.(*v1.ClusterExtension)
-		if order, err := resourceversion.CompareResourceVersion(cached.ResourceVersion, written.ResourceVersion); err == nil && order < 0 {
-			return written.DeepCopy()
-		}
-		w.forget(cached.Name)
-	}
-	return cached
-}
-
-func (w *lastWrites) forget(name string) { w.byName.Delete(name) }

@@ -79,6 +79,7 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 		For(&v1.ClusterExtension{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: needsReconcile})).
 		Watches(&v1.ClusterExtension{}, handler.Funcs{
 			UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+				r.written.observe(e.ObjectNew)
 				if dependency.Matters(e) {
 					r.triggers.wakeUnmet()
 				}
