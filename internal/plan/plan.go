@@ -157,7 +157,7 @@ func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
 			return nil, err
 		}
 	}
-	p.warnings = slices.Concat(p.localTrafficGaps(), p.scaledDownWarnings())
+	p.warnings = slices.Concat(p.localTrafficGaps(), p.scaledDownWarnings(), p.mismatchedRequirements())
 	if !p.annotated(v1.AnnotationPaused) {
 		p.anyway("exemptions", p.planExemptions())
 	}

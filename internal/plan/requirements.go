@@ -128,6 +128,14 @@ func (p *planner) explainDependencies(unmet *UnmetError) {
 	}
 }
 
+// mismatchedRequirements warns of providers that have left the required range since the revision began.
+func (p *planner) mismatchedRequirements() []string {
+	if !p.Revision.RequiresPackages() {
+		return nil
+	}
+	return dependencies.Mismatches(p.Extension, *p.Revision.Requires, p.seen.Extensions)
+}
+
 // Dependents returns the extensions that a removal must wait for.
 func Dependents(ext *v1.ClusterExtension, history release.History, all []*v1.ClusterExtension) []dependencies.Dependent {
 	if history.Installed == nil {

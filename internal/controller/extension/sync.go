@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +17,6 @@ import (
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan"
-	"olmx.dev/olmx/internal/plan/dependencies"
 	"olmx.dev/olmx/internal/plan/release"
 )
 
@@ -69,15 +67,7 @@ func (r *reconciler) step(ctx context.Context, ext *v1.ClusterExtension) (result
 	result.head, result.since = applied.Head, r.waitingSince(ext, applied.Head)
 	result.waiting = r.explain(ctx, applied.Waiting, result.since)
 	result.warnings = append([]string{result.Warning, r.fights.warning(ext.Name)}, result.Plan.Warnings(applied.Head)...)
-	if requiresPackages(applied.Head) {
-		all, _ := r.pipeline.Observer.Extensions(ctx) // From the cache, and a warning is not worth a retry.
-		result.warnings = append(result.warnings, dependencies.Mismatches(ext, *applied.Head.Requires, all)...)
-	}
 	return result
-}
-
-func requiresPackages(rev *release.Revision) bool {
-	return rev.Requires != nil && slices.ContainsFunc(*rev.Requires, func(r v1.Requirement) bool { return r.Package != "" })
 }
 
 func (r *reconciler) apply(ctx context.Context, steps *plan.Plan) (apply.Result, error) {

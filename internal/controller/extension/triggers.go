@@ -71,7 +71,7 @@ func (t *triggers) set(extension string, d pipeline.Decision) {
 	if d.Plan == nil {
 		return
 	}
-	in.unmet = in.unmet || requiresPackages(d.Plan.Revision)
+	in.unmet = in.unmet || d.Plan.Revision.RequiresPackages()
 	for _, ref := range d.Plan.Skipped {
 		in.groups = append(in.groups, ref.GroupKind().Group)
 	}

@@ -159,6 +159,11 @@ func (r *Revision) Summary() v1.RevisionSummary {
 // WasHealthy reports whether r's rollout came to its end.
 func (r *Revision) WasHealthy() bool { return r.State == Deployed || r.State == Superseded }
 
+// RequiresPackages reports whether the bundle needs another package, and not only APIs.
+func (r *Revision) RequiresPackages() bool {
+	return r.Requires != nil && slices.ContainsFunc(*r.Requires, func(need v1.Requirement) bool { return need.Package != "" })
+}
+
 // Inventory lists all that may be on the cluster because of r and the revisions before it. r may be nil.
 func (r *Revision) Inventory() []manifest.Ref {
 	if r == nil {
