@@ -52,10 +52,10 @@ func TestTheRivalOfEachUnionIsCleared(t *testing.T) {
 }
 
 func TestOtherWriters(t *testing.T) {
-	const tolerations = "spec.template.spec.tolerations"
+	const tolerations, nodeSelector = "spec.template.spec.tolerations", "spec.template.spec.nodeSelector"
 	after := func(change func(c *cluster)) func(*cluster) *plan.Desired {
 		return func(c *cluster) *plan.Desired {
-			harness.Config(`deploymentConfig: {tolerations: [{key: a, operator: Exists}]}`)(c.ext)
+			harness.Config(`deploymentConfig: {tolerations: [{key: a, operator: Exists}], nodeSelector: {zone: a}}`)(c.ext)
 			change(c.run(operator("1.0.0").With(configMap)))
 			return c.resume()
 		}
@@ -67,6 +67,8 @@ func TestOtherWriters(t *testing.T) {
 	runTable(t, map[string]row{
 		"a platform's addition stays": {given: after(func(c *cluster) { c.write("Deployment", tolerations, `[{key: a, operator: Exists}, {key: b}]`) })},
 		"a replacement does not":      {given: after(func(c *cluster) { c.write("Deployment", tolerations, `[{key: b}]`) }), writes: deployment},
+		"a further node label stays":  {given: after(func(c *cluster) { c.write("Deployment", nodeSelector, `{zone: a, pool: system}`) })},
+		"another zone does not":       {given: after(func(c *cluster) { c.write("Deployment", nodeSelector, `{zone: b, pool: system}`) }), writes: deployment},
 		"the other manager is named": {
 			given: after(func(c *cluster) { c.write("ConfigMap", "data.mode", "slow") }), writes: []string{"apply ConfigMap settings"},
 			check: func(t *testing.T, steps *plan.Plan) {
