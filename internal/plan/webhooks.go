@@ -111,31 +111,40 @@ func (p *planner) mayBeDown() bool {
 // planExemptions finds the dead webhooks, and starts or ends their standing exemptions.
 func (p *planner) planExemptions() (tasks []Task) {
 	for _, configuration := range p.owned(filter(p.History.Inventory, isWebhookConfiguration)) {
-		exempt := Exempt{Object: configuration}
-		exempt.Expression, exempt.Requests = p.standingExemption()
-		settled := configuration.JSON != nil || !configuration.Exempted
-		var all []string
-		for _, webhook := range configuration.Get("webhooks").Array() {
-			var want string
-			all = append(all, webhook.Get("name").Str)
-			if p.isDead(webhook.Get("clientConfig.service")) {
-				want, exempt.Webhooks = exempt.Expression, append(exempt.Webhooks, webhook.Get("name").Str)
-			}
-			settled = settled && live.Item(webhook.Get("matchConditions"), "name", exemptionName).Get("expression").Str == want
-		}
-		if len(exempt.Webhooks) == 0 {
-			exempt.Expression = ""
-		}
-		if len(exempt.Webhooks) > 0 {
+		webhooks := configuration.Get("webhooks").Array()
+		dead := filter(webhooks, func(webhook gjson.Result) bool { return p.isDead(webhook.Get("clientConfig.service")) })
+		exempt := Exempt{Object: configuration, Webhooks: webhookNames(dead)}
+		switch {
+		case len(dead) > 0:
+			exempt.Expression, exempt.Requests = p.standingExemption()
 			p.deadWebhooks = append(p.deadWebhooks, DeadWebhooks{exempt})
-		} else if p.isDropped(configuration.Ref) || p.runsWithoutCertificate() { // An old pod may still answer, so only a failed call gets past it.
-			p.deadWebhooks = append(p.deadWebhooks, DeadWebhooks{Exempt{Object: configuration, Webhooks: all}})
+		case p.isDropped(configuration.Ref) || p.runsWithoutCertificate():
+			// An old pod may still answer, so only a failed call gets past these.
+			p.deadWebhooks = append(p.deadWebhooks, DeadWebhooks{Exempt{Object: configuration, Webhooks: webhookNames(webhooks)}})
 		}
-		if !settled && (exempt.Expression != "" || configuration.Exempted) {
+		if (exempt.Expression != "" || configuration.Exempted) && !exempt.isInForce() {
 			tasks = append(tasks, Task{exempt})
 		}
 	}
 	return tasks
+}
+
+// isInForce reports whether the configuration has this exemption, and no other.
+func (e Exempt) isInForce() bool {
+	return e.JSON != nil && !slices.ContainsFunc(e.Get("webhooks").Array(), func(webhook gjson.Result) bool {
+		got := live.Item(webhook.Get("matchConditions"), "name", exemptionName).Get("expression").Str
+		if slices.Contains(e.Webhooks, webhook.Get("name").Str) {
+			return got != e.Expression
+		}
+		return got != ""
+	})
+}
+
+func webhookNames(webhooks []gjson.Result) (names []string) {
+	for _, webhook := range webhooks {
+		names = append(names, webhook.Get("name").Str)
+	}
+	return names
 }
 
 // standingExemption is for requests that others must be able to make while the operator cannot come back.
