@@ -91,6 +91,9 @@ func newAddCommand() *cobra.Command {
 			return cmp.Or(err, refuse(fmt.Errorf(`the ClusterExtension %s exists; see "olmx upgrade", or choose another --name`, ext.Name)))
 		}
 		p, err := c.planOnCluster(ext, ext)
+		if err == nil && p.isBlocked {
+			err = refuse(fmt.Errorf("%s cannot be installed, so nothing was changed: %s", ext.Name, p.Obstacle))
+		}
 		if err == nil {
 			err = c.agree(p, "Install "+ext.Name+"?")
 		}

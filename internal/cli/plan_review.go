@@ -47,6 +47,8 @@ type upgradePlan struct {
 	// Dependencies are the plans of the extensions that olmx would create for it.
 	Dependencies []*upgradePlan `json:"dependencies,omitempty"`
 
+	// isBlocked says that Obstacle needs a person, where a missing requirement may still come.
+	isBlocked bool
 	isInstall bool
 	// firstStep is nil unless Held was judged by it.
 	firstStep *plan.Proposal
@@ -126,7 +128,7 @@ func (r *reviewer) review(current, wanted *v1.ClusterExtension, history release.
 	}
 	p.Resources = r.checkResources(start, steps)
 	if obstacle := r.obstacleTo(steps[0].desired); obstacle != nil {
-		p.Obstacle = obstacle.Error()
+		p.Obstacle, p.isBlocked = obstacle.Error(), plan.IsBlocked(obstacle)
 	}
 	if p.Dependencies, err = r.planDependencies(wanted, steps); err != nil {
 		return nil, err

@@ -68,6 +68,11 @@ func TestAnUpgradeWithNewPermissionsWaitsForApproval(t *testing.T) {
 	releases := []fs.FS{release("1.0.0", "pods"), release("1.1.0", "pods"), release("1.2.0", "pods", "secrets"), release("1.3.0", "nodes", "pods")}
 	cluster.Publish(t, "gated", releases...)
 	assert.Contains(t, olmx(t, "add", "gated", "-n", "gated", "--version", "1.0.0", "--yes"), "gated runs 1.0.0")
+	twin, code := cluster.OLMX(t, "", "add", "gated", "--name", "gated-twin", "-n", "gated-twin", "--yes")
+	assert.Equal(t, 1, code)
+	assert.Regexp(t, `(?s)nothing was changed.*belongs to the ClusterExtension gated\b`, twin)
+	_, code = cluster.OLMX(t, "", "status", "gated-twin")
+	assert.NotZero(t, code, "the twin was created")
 	ext := cluster.Extension(t, "gated").Edit(harness.Package("gated", ""), upgradePolicy("{approval: OnNewPermissions}"))
 	pending := held(ext, v1.PendingApprovalRequired, "1.3.0").Status.PendingUpgrade
 	assert.Equal(t, []string{"1.1.0", "1.2.0", "1.3.0"}, pending.Path)
@@ -85,7 +90,7 @@ func TestAnUpgradeWithNewPermissionsWaitsForApproval(t *testing.T) {
 	assert.Regexp(t, `1 +superseded +gated.v1.0.0 .* install +olmx-cli\n2 .* upgrade .*\n3 +deployed .* config change +e2e.test`, olmx(t, "history", "gated", viewer))
 	assert.Contains(t, olmx(t, "describe", "gated", viewer), "gated, with the containers manager")
 	assert.Regexp(t, `gated: 1.1.0 -> 1.2.0 -> 1.3.0, pods restart 2 times\npermissions  \+ cluster +secrets +get`, olmx(t, "plan", "gated", viewer))
-	_, code := cluster.OLMX(t, "", "approve", "gated", "--yes", viewer)
+	_, code = cluster.OLMX(t, "", "approve", "gated", "--yes", viewer)
 	assert.Equal(t, 1, code)
 	out, code := cluster.OLMX(t, "n\n", "approve", "gated")
 	assert.Equal(t, 1, code, out)
