@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -100,16 +101,24 @@ func BenchmarkMirror(b *testing.B) {
 					}
 				}
 			}
-			for b.Loop() {
-				measure("olmx", olmx, "mirror", "-f", w.extension("app", ""), "--catalog", catalog, "--to", onDisk().Host)
-				to := onDisk().Host
+			withOLMX := func(to string) {
+				measure("olmx", olmx, "mirror", "-f", w.extension("app", ""), "--catalog", catalog, "--to", to)
+			}
+			withCrane := func(to string) {
 				for i, ref := range images {
 					measure("crane", peer, "copy", ref, fmt.Sprintf("%s/image-%d:1", to, i))
 				}
 			}
+			for b.Loop() {
+				// Each goes first once, and none waits for the disk to take what another wrote.
+				for _, copyTo := range []func(string){withOLMX, withCrane, withCrane, withOLMX} {
+					syscall.Sync()
+					copyTo(onDisk().Host)
+				}
+			}
 			for tool := range seconds {
-				b.ReportMetric(seconds[tool]/float64(b.N), tool+"-s")
-				b.ReportMetric(processor[tool]/float64(b.N), tool+"-cpu-s")
+				b.ReportMetric(seconds[tool]/float64(2*b.N), tool+"-s")
+				b.ReportMetric(processor[tool]/float64(2*b.N), tool+"-cpu-s")
 				b.ReportMetric(peak[tool], tool+"-MB")
 			}
 			b.ReportMetric(0, "ns/op")
