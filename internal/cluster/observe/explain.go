@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -39,6 +38,9 @@ func (o *Observer) Explain(ctx context.Context, wait plan.Wait) (_ plan.Wait, er
 // explainWorkload says why a workload's pods are not ready, in the words of a pod or of what creates them.
 // It returns "" while nothing has gone wrong.
 func explainWorkload(ctx context.Context, client *kube.Client, workload *live.Object) (string, error) {
+	if workload.Workload.Podless {
+		return workload.Workload.CreationFailure, nil
+	}
 	selector, err := metav1.LabelSelectorAsSelector(workload.Workload.Selector)
 	if err != nil {
 		return "", fmt.Errorf("read the selector of %s: %w", workload.Ref, err)
@@ -66,7 +68,7 @@ func explainWorkload(ctx context.Context, client *kube.Client, workload *live.Ob
 	if workload.Is(manifest.DaemonSet) {
 		return lastWarning(ctx, client, workload.Namespace, "", string(workload.UID))
 	}
-	return creationFailure(ctx, client, workload)
+	return workload.Workload.CreationFailure, nil
 }
 
 func isReady(pod *corev1.Pod) bool {
@@ -108,20 +110,6 @@ func containerFailure(status corev1.ContainerStatus) string {
 	default:
 		return reasonAndMessage(waiting.Reason, waiting.Message)
 	}
-}
-
-// creationFailure finds why a ReplicaSet cannot create pods: a quota, Pod Security, a missing PriorityClass.
-func creationFailure(ctx context.Context, client *kube.Client, workload *live.Object) (string, error) {
-	var deployment appsv1.Deployment
-	if _, err := client.Get(ctx, workload.Ref, &deployment); err != nil {
-		return "", err
-	}
-	for _, condition := range deployment.Status.Conditions {
-		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			return reasonAndMessage(condition.Reason, condition.Message), nil
-		}
-	}
-	return "", nil
 }
 
 func lastWarning(ctx context.Context, client *kube.Client, namespace, prefix, uid string) (string, error) {

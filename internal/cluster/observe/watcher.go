@@ -245,5 +245,9 @@ const recheckDelay = 2 * time.Second
 // isIrrelevant is true of writes that change no metadata that olmx looks at, such as an operator's own data in a ConfigMap.
 func isIrrelevant(before, after live.Object) bool {
 	before.ResourceVersion = after.ResourceVersion
+	if before.Workload != nil && after.Workload != nil { // A first pod decides nothing until it is ready.
+		before.Workload = new(*before.Workload)
+		before.Workload.Podless = after.Workload.Podless
+	}
 	return reflect.DeepEqual(before, after)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -19,6 +20,10 @@ type Workload struct {
 	Nodes int32
 	// Waiting says what it lacks, and is empty once all of its pods are up to date and available.
 	Waiting string
+	// Podless says that a Deployment has no pod that could be asked why, and CreationFailure why it cannot create one:
+	// a quota, Pod Security, a missing PriorityClass.
+	Podless         bool
+	CreationFailure string
 }
 
 const notObserved = "its rollout has not started"
@@ -29,7 +34,12 @@ func (w *Workload) IsObserved() bool { return w.Waiting != notObserved }
 func fromDeployment(d *appsv1.Deployment) *Object {
 	obj := FromMetadata(manifest.Ref{APIVersion: "apps/v1", Kind: manifest.Deployment.Kind}, &d.ObjectMeta)
 	want, status := ptr.Deref(d.Spec.Replicas, 1), d.Status
-	obj.Workload = &Workload{Selector: d.Spec.Selector, Down: status.ReadyReplicas == 0, ScaledDown: want == 0}
+	obj.Workload = &Workload{Selector: d.Spec.Selector, Down: status.ReadyReplicas == 0, ScaledDown: want == 0, Podless: status.Replicas == 0}
+	for _, condition := range status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
+			obj.Workload.CreationFailure = condition.Reason + ": " + condition.Message
+		}
+	}
 	// The scale subresource omits a zero, so nobody comes to own it, nor any count that follows. A one may be the default.
 	obj.Scaled = obj.Scaled || want != 1 && obj.Fields != "" && !obj.Fields.Has("spec", "replicas")
 	switch {
