@@ -142,7 +142,7 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 		case current == nil && obj.Is(manifest.OperatorCondition):
 			reads.Objects = append(reads.Objects, operatorConditionCRD, manifest.NamespaceRef(obj.Namespace))
 		case current == nil && obj.Namespace != "" && obj.Namespace != d.Revision.Namespace:
-			reads.Objects = append(reads.Objects, manifest.NamespaceRef(obj.Namespace))
+			reads.Metadata = union(reads.Metadata, []manifest.Ref{manifest.NamespaceRef(obj.Namespace)})
 		case current == nil:
 		case mayKeepTemplate, obj.Is(manifest.OperatorCondition), !p.isUpToDate(obj, current), obj.IsWorkload() && (len(p.Referenced) > 0 || reads.Webhooks): // Its annotations are not known yet.
 			reads.Objects = append(reads.Objects, obj.Ref, olmv0Owner(current))

@@ -150,31 +150,43 @@ func applyWithKubectl(b *testing.B, operators []harness.RealBundle, deployments 
 	return took, count()
 }
 
-var requestSeries = regexp.MustCompile(`(?m)^apiserver_request_total\{.*,resource="([^"]*)".*subresource="([^"]*)",verb="(\w+)".*\} (\S+)$`)
+var (
+	resourceRequests = regexp.MustCompile(`(?m)^apiserver_request_total\{.*,resource="([^"]*)".*subresource="([^"]*)",verb="(\w+)".*\} (\S+)$`)
+	// Flow control also sees the discovery of custom resources, which apiserver_request_total leaves out.
+	allRequests = regexp.MustCompile(`(?m)^apiserver_flowcontrol_dispatched_requests_total\{.*\} (\S+)$`)
+)
 
 // countRequests returns a function that counts the requests of all clients since this call. With -v it lists the commonest.
 func countRequests(b *testing.B, cluster harness.Cluster) func() float64 {
-	read := func() map[string]float64 {
-		counts := map[string]float64{}
-		for _, match := range requestSeries.FindAllStringSubmatch(cluster.Kubectl(b, "get", "--raw", "/metrics"), -1) {
-			count, err := strconv.ParseFloat(match[4], 64)
-			require.NoError(b, err)
-			counts[match[3]+" "+match[1]+match[2]] += count
-		}
-		return counts
+	number := func(text string) float64 {
+		count, err := strconv.ParseFloat(text, 64)
+		require.NoError(b, err)
+		return count
 	}
-	before := read()
-	return func() (total float64) {
+	read := func() (total float64, byKind map[string]float64) {
+		metrics, byKind := cluster.Kubectl(b, "get", "--raw", "/metrics"), map[string]float64{}
+		for _, match := range allRequests.FindAllStringSubmatch(metrics, -1) {
+			total += number(match[1])
+		}
+		for _, match := range resourceRequests.FindAllStringSubmatch(metrics, -1) {
+			byKind[match[3]+" "+match[1]+match[2]] += number(match[4])
+		}
+		return total, byKind
+	}
+	totalBefore, before := read()
+	return func() float64 {
+		total, after := read()
+		unlisted := total - totalBefore
 		var common []string
-		for kind, count := range read() {
-			if total += count - before[kind]; count-before[kind] >= 40 {
+		for kind, count := range after {
+			if unlisted -= count - before[kind]; count-before[kind] >= 40 {
 				common = append(common, fmt.Sprintf("%4.0f %s", count-before[kind], kind))
 			}
 		}
 		if slices.Sort(common); testing.Verbose() {
-			b.Logf("%.0f requests: %s", total, strings.Join(common, ", "))
+			b.Logf("%.0f requests, %.0f of them for discovery and watches: %s", total-totalBefore, unlisted, strings.Join(common, ", "))
 		}
-		return total
+		return total - totalBefore
 	}
 }
 

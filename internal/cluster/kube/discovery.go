@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/singleflight"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -30,8 +31,9 @@ type Resource struct {
 
 // apis remembers the kinds that were found. One that was not is asked for again each time, since it may appear.
 type apis struct {
-	mu    sync.RWMutex
-	known map[schema.GroupVersionKind]Resource
+	mu     sync.RWMutex
+	known  map[schema.GroupVersionKind]Resource
+	asking singleflight.Group
 }
 
 // Resource finds a kind, reading the discovery document of its group and version alone.
@@ -39,15 +41,29 @@ func (c *Client) Resource(ctx context.Context, gvk schema.GroupVersionKind) (Res
 	if resource, ok := c.apis.get(gvk); ok {
 		return resource, nil
 	}
-	var list metav1.APIResourceList
-	if err := c.discover(ctx, apiPath(gvk.GroupVersion()), &list); err != nil {
+	if err := c.learn(ctx, gvk.GroupVersion()); err != nil {
 		return Resource{}, err
 	}
-	c.apis.add(gvk.GroupVersion(), list.APIResources)
 	if resource, ok := c.apis.get(gvk); ok {
 		return resource, nil
 	}
 	return Resource{}, fmt.Errorf("%s %s: %w", gvk.GroupVersion(), gvk.Kind, ErrNotServed)
+}
+
+// learn reads a version's kinds. Those who ask at once share a request, as the CRDs of one bundle do.
+func (c *Client) learn(ctx context.Context, gv schema.GroupVersion) error {
+	answer := c.apis.asking.DoChan(gv.String(), func() (any, error) {
+		var list metav1.APIResourceList
+		err := c.discover(context.WithoutCancel(ctx), apiPath(gv), &list)
+		c.apis.add(gv, list.APIResources)
+		return nil, err
+	})
+	select {
+	case result := <-answer:
+		return result.Err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // discover leaves document empty where there is none.

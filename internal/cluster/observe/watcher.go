@@ -184,7 +184,8 @@ var namespaces = corev1.SchemeGroupVersion.WithResource("namespaces")
 // isWatchedWhole is true of the cluster-scoped kinds that most of a bundle's objects have. Their watches also see what
 // is not olmx's, which spares an install one read for each of them.
 func isWatchedWhole(kind manifest.Ref) bool {
-	return kind.Is(manifest.CRD, manifest.ClusterRole, manifest.ClusterRoleBinding, manifest.NamespaceRef("").GroupKind())
+	return kind.Is(manifest.CRD, manifest.ClusterRole, manifest.ClusterRoleBinding, manifest.NamespaceRef("").GroupKind(),
+		manifest.MutatingWebhooks, manifest.ValidatingWebhooks)
 }
 
 // installed lists and watches the objects of a kind that have owner labels.
@@ -245,9 +246,9 @@ const recheckDelay = 2 * time.Second
 // isIrrelevant is true of writes that change no metadata that olmx looks at, such as an operator's own data in a ConfigMap.
 func isIrrelevant(before, after live.Object) bool {
 	before.ResourceVersion = after.ResourceVersion
-	if before.Workload != nil && after.Workload != nil { // A first pod decides nothing until it is ready.
-		before.Workload = new(*before.Workload)
-		before.Workload.Podless = after.Workload.Podless
+	if was, is := before.Workload, after.Workload; was != nil && is != nil && was.Waiting != "" && is.Waiting != "" {
+		before.Workload = new(*was) // A reconcile that waits for pods comes back by itself to say how far they are.
+		before.Workload.Waiting, before.Workload.Podless = is.Waiting, is.Podless
 	}
 	return reflect.DeepEqual(before, after)
 }

@@ -100,7 +100,7 @@ func newBackoff[Key comparable]() workqueue.TypedRateLimiter[Key] {
 // start runs once this replica leads, before the first reconcile.
 func (r *reconciler) start(ctx context.Context, cluster *kube.Client, queue workqueue.TypedDelayingInterface[reconcile.Request], opts Options) {
 	r.triggers.ctx, r.triggers.queue = ctx, queue
-	r.crds = &establishing{ctx: ctx, client: cluster, wake: r.triggers.wake}
+	r.crds = &establishing{ctx: ctx, client: cluster, wake: r.triggers.wake, writesDue: map[string]int{}}
 	installed := observe.NewWatcher(ctx, cluster, r.triggers.wakeAfter)
 	r.pulls = newPulls(ctx, func(ctx context.Context, extension, ref string) (pipeline.Pulled, error) {
 		return r.pipeline.PullImage(ctx, opts.Images, extension, ref)
@@ -153,7 +153,7 @@ func (r *reconciler) watchAPIs(ctx context.Context, cluster *kube.Client, instal
 			installed.StopWatching(api)
 		}
 		if group == manifest.CRD.Group {
-			r.crds.changed(api.String())
+			r.crds.changed(before, after)
 		}
 		r.triggers.apiChanged(api.Group)
 	})

@@ -96,7 +96,7 @@ func (r *reconciler) explain(ctx context.Context, waiting []plan.Wait, since tim
 	waited := r.clock.Since(since)
 	for i, wait := range waiting {
 		// An API server that is slow to establish CRDs is not helped by reading them back.
-		if waited < settling || wait.Is(manifest.CRD) && (waited < servedPatience || waited < 2*time.Minute && r.crds.isBusy()) {
+		if waited < settling || wait.Is(manifest.CRD) && !r.crds.isOverdue(waited) {
 			continue
 		}
 		var err error
