@@ -130,7 +130,7 @@ func (p *planner) explainDependencies(unmet *UnmetError) {
 
 // mismatchedRequirements warns of providers that have left the required range since the revision began.
 func (p *planner) mismatchedRequirements() []string {
-	if !p.Revision.RequiresPackages() {
+	if p.Revision.Requires == nil {
 		return nil
 	}
 	return dependencies.Mismatches(p.Extension, *p.Revision.Requires, p.seen.Extensions)

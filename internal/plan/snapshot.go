@@ -114,7 +114,7 @@ type Reads struct {
 func Needs(d *Desired) Reads {
 	rev := d.Revision
 	reads := Reads{Keys: d.Direction != Remove, Authority: len(rev.Certificates) > 0, Requires: d.Requires}
-	reads.Extensions = d.Direction == Remove || len(d.Requires.Packages)+len(d.Requires.APIs) > 0 || rev.RequiresPackages()
+	reads.Extensions = d.Direction == Remove || len(d.Requires.Packages)+len(d.Requires.APIs) > 0 || len(rev.RequiredPackages()) > 0
 	// What may be deleted is never judged from a cache.
 	reads.Stale, reads.Finalizers = d.stale(), d.Direction == Remove
 	reads.Resources = filter(reads.Stale, func(ref manifest.Ref) bool { return ref.Is(manifest.CRD) })

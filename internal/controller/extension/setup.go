@@ -81,11 +81,11 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 			UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
 				r.written.observe(e.ObjectNew)
 				if dependency.Matters(e) {
-					r.triggers.wakeUnmet()
+					r.triggers.extensionChanged(e.ObjectNew)
 				}
 			},
-			DeleteFunc: func(context.Context, event.DeleteEvent, workqueue.TypedRateLimitingInterface[reconcile.Request]) {
-				r.triggers.wakeUnmet()
+			DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+				r.triggers.extensionChanged(e.Object)
 			},
 		}).
 		WatchesRawSource(ctrlsource.Func(start)).

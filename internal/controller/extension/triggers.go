@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "olmx.dev/olmx/api/v1"
@@ -35,9 +36,10 @@ type triggers struct {
 }
 
 type interest struct {
-	groups  []string // of APIs that the cluster lacks
-	unmet   bool     // a requirement, or a dependent, holds it back, or a provider may leave the range that it requires
-	watches map[manifest.Ref]context.CancelFunc
+	groups   []string // of APIs that the cluster lacks
+	unmet    bool     // a requirement, or a dependent, holds it back
+	packages []string // that it requires, and whose providers may leave the required range
+	watches  map[manifest.Ref]context.CancelFunc
 }
 
 func (t *triggers) wake(extension string) { t.wakeAfter(extension, 0) }
@@ -60,7 +62,7 @@ func (t *triggers) set(extension string, d pipeline.Decision) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	in := t.interestOf(extension)
-	in.groups = nil
+	in.groups, in.packages = nil, nil
 	var unmet *plan.UnmetError
 	if errors.As(d.Refusal, &unmet) {
 		for _, api := range unmet.APIs {
@@ -71,7 +73,7 @@ func (t *triggers) set(extension string, d pipeline.Decision) {
 	if d.Plan == nil {
 		return
 	}
-	in.unmet = in.unmet || d.Plan.Revision.RequiresPackages()
+	in.packages = d.Plan.Revision.RequiredPackages()
 	for _, ref := range d.Plan.Skipped {
 		in.groups = append(in.groups, ref.GroupKind().Group)
 	}
@@ -110,8 +112,14 @@ func (t *triggers) apiChanged(group string) {
 	time.AfterFunc(time.Second, wake)
 }
 
-// wakeUnmet wakes the extensions that a requirement, or a dependent, concerns.
+// wakeUnmet wakes the extensions that a requirement, or a dependent, holds back.
 func (t *triggers) wakeUnmet() { t.wakeEach(func(in *interest) bool { return in.unmet }) }
+
+// extensionChanged wakes those too, and the ones that require its package.
+func (t *triggers) extensionChanged(changed client.Object) {
+	pkg := changed.(*v1.ClusterExtension).PackageName()
+	t.wakeEach(func(in *interest) bool { return in.unmet || slices.Contains(in.packages, pkg) })
+}
 
 func (t *triggers) wakeEach(concerned func(*interest) bool) {
 	t.mu.Lock()

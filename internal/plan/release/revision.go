@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
@@ -159,9 +160,14 @@ func (r *Revision) Summary() v1.RevisionSummary {
 // WasHealthy reports whether r's rollout came to its end.
 func (r *Revision) WasHealthy() bool { return r.State == Deployed || r.State == Superseded }
 
-// RequiresPackages reports whether the bundle needs another package, and not only APIs.
-func (r *Revision) RequiresPackages() bool {
-	return r.Requires != nil && slices.ContainsFunc(*r.Requires, func(need v1.Requirement) bool { return need.Package != "" })
+// RequiredPackages names the packages that the bundle needs.
+func (r *Revision) RequiredPackages() (names []string) {
+	for _, requirement := range ptr.Deref(r.Requires, nil) {
+		if requirement.Package != "" {
+			names = append(names, requirement.Package)
+		}
+	}
+	return names
 }
 
 // Inventory lists all that may be on the cluster because of r and the revisions before it. r may be nil.
