@@ -67,8 +67,7 @@ func TestOtherWriters(t *testing.T) {
 	runTable(t, map[string]row{
 		"a platform's addition stays": {given: after(func(c *cluster) { c.write("Deployment", tolerations, `[{key: a, operator: Exists}, {key: b}]`) })},
 		"a replacement does not":      {given: after(func(c *cluster) { c.write("Deployment", tolerations, `[{key: b}]`) }), writes: deployment},
-		"a further node label stays":  {given: after(func(c *cluster) { c.write("Deployment", nodeSelector, `{zone: a, pool: system}`) })},
-		"another zone does not":       {given: after(func(c *cluster) { c.write("Deployment", nodeSelector, `{zone: b, pool: system}`) }), writes: deployment},
+		"nor a further node label":    {given: after(func(c *cluster) { c.write("Deployment", nodeSelector, `{zone: a, pool: system}`) }), writes: deployment},
 		"the other manager is named": {
 			given: after(func(c *cluster) { c.write("ConfigMap", "data.mode", "slow") }), writes: []string{"apply ConfigMap settings"},
 			check: func(t *testing.T, steps *plan.Plan) {

@@ -34,7 +34,7 @@ func (p *planner) yieldFields(obj manifest.Object, current *live.Object) (_ mani
 
 // Platforms add entries of their own to these fields. Each is owned as a whole, so an apply would take them out again.
 var (
-	extensiblePodFields     = []string{"tolerations", "nodeSelector", "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"}
+	extensiblePodFields     = []string{"tolerations", "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"}
 	extensibleWebhookFields = []string{"namespaceSelector", "objectSelector"}
 )
 
