@@ -250,6 +250,7 @@ func (f *fixture) addWorkload() (ca []byte) {
 		f.own(f.addKind("Secret", f.Namespace, f.Name+"-service-cert", "type: kubernetes.io/tls, data: {tls.crt: %s, tls.key: %s, olmCAKey: %s}",
 			authority.Serving[host].Cert, authority.Serving[host].Key, ca))
 		f.own(f.addKind("Service", f.Namespace, f.Name+"-service", `spec: {selector: {app: $NAME}, ports: [{name: "9443", port: 9443}]}`))
+		pod.ServiceAccountName = cmp.Or(pod.ServiceAccountName, "default")
 		f.addServingPermissions()
 		apply(strings.ReplaceAll(`
 volumeMounts:

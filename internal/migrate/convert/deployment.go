@@ -33,6 +33,9 @@ func NormalizeDeployment(spec *appsv1.DeploymentSpec, csvAnnotations map[string]
 			slices.Contains([]string{CAHashAnnotation, manifest.OLMv0PropertiesAnnotation, "kubectl.kubernetes.io/restartedAt"}, key)
 	})
 	pod := &spec.Template.Spec
+	if pod.ServiceAccountName == "default" { // OLMv0 spells it out where the pods serve a webhook.
+		pod.ServiceAccountName, pod.DeprecatedServiceAccount = "", ""
+	}
 	if pod.Affinity != nil {
 		config.ApplyToPod(pod, &config.DeploymentConfig{Affinity: pod.Affinity}) // Drops the empty parts.
 	}
