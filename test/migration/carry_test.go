@@ -86,3 +86,26 @@ func TestTheManualsMoveAndARollbackFromItsFile(t *testing.T) {
 	f.assertState(t, before, "after the rollback")
 	assert.Equal(t, pods, running(t, f.Namespace))
 }
+
+func TestTheServiceAccountThatOLMv0SpellsOutIsNoEdit(t *testing.T) {
+	t.Parallel()
+	op := operator("nameless").WithAdmission("nameless.example.com", "gadgets")
+	op.Deployment().Spec.Template.Spec.ServiceAccountName = ""
+	f := fixture{Operator: op, Unattended: true}.install(t)
+	t.Cleanup(f.unsubscribe)
+	plan := newMigrator(t, f).check()[0]
+	require.Empty(t, plan.Problems)
+	assert.Empty(t, plan.Notes)
+	assert.NotContains(t, string(plan.Extension.Spec.InlineConfig()), "patches", "a later release could not name an account")
+}
+
+func TestCheckNamesWhoIsBoundToTheRolesOfTheOperatorGroup(t *testing.T) {
+	t.Parallel()
+	f := fixture{Operator: operator("lent"), Unattended: true}.install(t)
+	t.Cleanup(f.unsubscribe)
+	load(t,
+		label(f.addKind("ClusterRole", "", "olm.og.lent.edit-9g1S", ""), map[string]string{"olm.owner": "lent", "olm.owner.kind": "OperatorGroup", "olm.owner.namespace": "lent"}),
+		f.addKind("RoleBinding", "lent", "team", "roleRef: {kind: ClusterRole, name: olm.og.lent.edit-9g1S}, subjects: [{kind: Group, name: team}]"))
+	assert.Equal(t, []string{"OLMv0 will take its APIs out of the OperatorGroup's roles; grant them another way to the subjects of RoleBinding lent/team"},
+		newMigrator(t, f).check()[0].Notes)
+}

@@ -61,6 +61,19 @@ func TestAConditionHasAStatusAndOutlastsItsObject(t *testing.T) {
 	ext.Runs("2.0.0")
 }
 
+func TestWhatAConditionSaysDuringTheMoveIsKept(t *testing.T) {
+	t.Parallel()
+	f := fixture{Operator: operator("late")}.install(t)
+	m := newMigrator(t, f)
+	require.False(t, m.apply(3), "the backup, the freeze and the Subscription")
+	f.patch("operatorcondition", f.csv.Name,
+		`{spec: {conditions: [{type: Upgradeable, status: "False", reason: Migrating, message: data is moving, lastTransitionTime: "2026-01-01T00:00:00Z"}]}}`)
+	m.apply(0)
+	said := typed[operatorsv2.OperatorCondition](t, get(t, "OperatorCondition", f.Namespace, f.csv.Name)).Spec.Conditions
+	require.Len(t, said, 1)
+	assert.Equal(t, "data is moving", said[0].Message)
+}
+
 func TestTheStatusSaysWhenOLMv0ClaimsAnObject(t *testing.T) {
 	t.Parallel()
 	op := operator("claimed")

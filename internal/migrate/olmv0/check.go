@@ -66,6 +66,9 @@ func (c *checker) checkState(ctx context.Context) error {
 		return nil
 	}
 	c.CheckInstalled(c.inv, c.sub, c.csv)
+	if grants := c.m.known.groupGrants[c.sub.Namespace]; len(grants) > 0 {
+		c.Notef("OLMv0 will take its APIs out of the OperatorGroup's roles; grant them another way to the subjects of %s", strings.Join(grants, ", "))
+	}
 	return c.checkUpgrade(ctx)
 }
 

@@ -20,6 +20,8 @@ type survey struct {
 	confirmed bool
 	// aggregated holds OLMv0's roles for an API, by the name of its CRD or APIService.
 	aggregated map[string][]*object
+	// groupGrants holds the bindings to the roles of an OperatorGroup, by the group's namespace.
+	groupGrants map[string][]string
 	// owned holds, for each namespace that was asked about, its objects by the kind and the name of their owners.
 	owned map[string]map[owner][]*object
 }
@@ -76,7 +78,8 @@ func (m *Migrator) readSurvey(ctx context.Context) (map[Key]*Backup, error) {
 		}
 	}
 	roles, err := m.listMetadata(ctx, manifest.ClusterRole.WithVersion("v1"), "", "")
-	m.known = &survey{inv: inv, aggregated: map[string][]*object{}, owned: map[string]map[owner][]*object{}}
+	grants, grantsErr := m.groupGrants(ctx, roles)
+	m.known = &survey{inv: inv, groupGrants: grants, aggregated: map[string][]*object{}, owned: map[string]map[owner][]*object{}}
 	for _, role := range roles {
 		for _, api := range role.OwnerReferences {
 			if isAggregated(role) {
@@ -84,7 +87,29 @@ func (m *Migrator) readSurvey(ctx context.Context) (map[Key]*Backup, error) {
 			}
 		}
 	}
-	return backups, err
+	return backups, errors.Join(err, grantsErr)
+}
+
+// groupGrants finds who holds rights through an OperatorGroup, which a moved operator no longer feeds.
+func (m *Migrator) groupGrants(ctx context.Context, roles []*object) (map[string][]string, error) {
+	namespaces, grants := map[manifest.ID]string{}, map[string][]string{}
+	for _, role := range roles {
+		if role.Labels[manifest.OLMv0OwnerKindLabel] == operatorGroupKind.Kind {
+			namespaces[role.ref().ID()] = role.Labels[manifest.OLMv0OwnerNamespaceLabel]
+		}
+	}
+	for _, kind := range []schema.GroupKind{manifest.ClusterRoleBinding, manifest.RoleBinding} {
+		bindings, err := kube.AllOfKind[object](ctx, m.Client, kind.WithVersion("v1"), "", "")
+		if err != nil {
+			return nil, err
+		}
+		for _, binding := range bindings {
+			if namespace := namespaces[roleOf(binding)]; namespace != "" {
+				grants[namespace] = append(grants[namespace], refTo(kind.WithVersion("v1"), convert.KeyOf(binding)).String())
+			}
+		}
+	}
+	return grants, nil
 }
 
 // refresh brings the survey up to date for one operator.

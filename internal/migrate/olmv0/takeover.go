@@ -145,8 +145,26 @@ func (t *takeover) step(ctx context.Context, csv *v1alpha1.ClusterServiceVersion
 		// With them, OLMv0 would switch the conversion of the CRDs off when the CSV goes.
 		return t.Client.MergePatch(ctx, csvRef, tree{"metadata": tree{"resourceVersion": csv.ResourceVersion}, "spec": tree{"webhookdefinitions": nil}})
 	}
+	if err := t.backUpCondition(ctx); err != nil {
+		return err
+	}
 	t.reportf("deleting the CSV")
 	return t.removeAsRead(ctx, csvRef, &csv.ObjectMeta)
+}
+
+// backUpCondition saves what the OperatorCondition says last, before it goes with the CSV. The backup may be hours old.
+func (t *takeover) backUpCondition(ctx context.Context) error {
+	now, err := t.read(ctx, refTo(conditionKind, convert.KeyOf(t.csv)))
+	if now == nil {
+		return err
+	}
+	for i, saved := range t.backup.Objects {
+		if saved.Object.ref().ID() == now.ref().ID() && saved.Object.get("spec").Raw != now.get("spec").Raw {
+			t.backup.Objects[i].Object = restorable(now)
+			return t.save(ctx, t.backup)
+		}
+	}
+	return nil
 }
 
 // removeAsRead deletes an object unless it has changed since it was read, and leaves what it owns.
