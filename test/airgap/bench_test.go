@@ -60,12 +60,13 @@ func pushNoise(b *testing.B, ref string, seed byte, size int64) {
 
 // BenchmarkMirror copies the same images with "olmx mirror", and with one "crane copy" each, into empty registries.
 func BenchmarkMirror(b *testing.B) {
+	const copies = 6 // by each tool
 	for name, sizes := range map[string][]int64{"gigabyte": {1 << 30}, "twenty": slices.Repeat([]int64{10 << 20}, 20)} {
 		b.Run(name, func(b *testing.B) {
-			onDisk := func() *harness.Registry {
-				return harness.NewRegistry(b, registry.WithBlobHandler(registry.NewDiskBlobHandler(b.TempDir())))
+			onDisk := func(dir string) *harness.Registry {
+				return harness.NewRegistry(b, registry.WithBlobHandler(registry.NewDiskBlobHandler(dir)))
 			}
-			w, o := &world{onDisk(), b, b.TempDir()}, harness.NewOperator("app", "1.0.0")
+			w, o := &world{onDisk(b.TempDir()), b, b.TempDir()}, harness.NewOperator("app", "1.0.0")
 			images := []string{w.bundle("app", "1.0.0")}
 			for i, size := range sizes {
 				ref := fmt.Sprintf("%s/image-%d:1", w.Host, i)
@@ -109,16 +110,23 @@ func BenchmarkMirror(b *testing.B) {
 					measure("crane", peer, "copy", ref, fmt.Sprintf("%s/image-%d:1", to, i))
 				}
 			}
+			intoEmpty := func(copyTo func(string)) {
+				dir := b.TempDir()
+				syscall.Sync() // So that none waits for the disk to take what another wrote.
+				copyTo(onDisk(dir).Host)
+				require.NoError(b, os.RemoveAll(dir))
+			}
+			intoEmpty(withCrane) // The first copy takes twice as long, whoever makes it.
+			clear(seconds)
+			clear(processor)
 			for b.Loop() {
-				// Each goes first once, and none waits for the disk to take what another wrote.
-				for _, copyTo := range []func(string){withOLMX, withCrane, withCrane, withOLMX} {
-					syscall.Sync()
-					copyTo(onDisk().Host)
+				for _, copyTo := range slices.Repeat([]func(string){withOLMX, withCrane, withCrane, withOLMX}, copies/2) {
+					intoEmpty(copyTo)
 				}
 			}
 			for tool := range seconds {
-				b.ReportMetric(seconds[tool]/float64(2*b.N), tool+"-s")
-				b.ReportMetric(processor[tool]/float64(2*b.N), tool+"-cpu-s")
+				b.ReportMetric(seconds[tool]/float64(copies*b.N), tool+"-s")
+				b.ReportMetric(processor[tool]/float64(copies*b.N), tool+"-cpu-s")
 				b.ReportMetric(peak[tool], tool+"-MB")
 			}
 			b.ReportMetric(0, "ns/op")
