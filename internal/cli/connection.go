@@ -1,13 +1,16 @@
 package cli
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/spf13/cobra"
+	"github.com/tidwall/gjson"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -59,13 +62,43 @@ func (c *connection) asApplied(ext *v1.ClusterExtension) error {
 		return refuse(fmt.Errorf("spec.namespace is %s on the cluster, and cannot change", current.Spec.Namespace))
 	}
 	ext.UID, ext.Generation, ext.Status = current.UID, current.Generation, current.Status
-	ext.Annotations = labels.Merge(current.Annotations, ext.Annotations)
+	ext.Annotations = labels.Merge(annotationsOfOthers(&current), ext.Annotations)
 	if a, b := ext.Spec.InlineConfig(), current.Spec.InlineConfig(); len(a) > 0 && len(b) > 0 && jsonpatch.Equal(a, b) {
 		ext.Spec.Config = current.Spec.Config // As the server spells it.
 	}
-	// Only a new generation makes the controller look a tag up again. What the manifest leaves out has its default.
-	if !bytes.Equal(ext.Spec.InlineConfig(), current.Spec.InlineConfig()) || !equality.Semantic.DeepDerivative(ext.Spec, current.Spec) {
+	// Only a new generation makes the controller look a tag up again.
+	if !equality.Semantic.DeepEqual(withDefaults(ext.Spec), withDefaults(current.Spec)) {
 		ext.Generation++
 	}
 	return nil
+}
+
+// annotationsOfOthers leaves out what the last "kubectl apply" set, which the next one removes unless it sets it again.
+func annotationsOfOthers(current *v1.ClusterExtension) map[string]string {
+	annotations := maps.Clone(current.Annotations)
+	for key := range gjson.Get(annotations[corev1.LastAppliedConfigAnnotation], "metadata.annotations").Map() {
+		delete(annotations, key)
+	}
+	return annotations
+}
+
+// withDefaults returns a copy of a spec with the defaults of the CRD.
+func withDefaults(written v1.ClusterExtensionSpec) *v1.ClusterExtensionSpec {
+	spec := written.DeepCopy()
+	spec.DeletionPolicy = cmp.Or(spec.DeletionPolicy, v1.DeletionPolicyKeepData)
+	if filter := spec.Source.Catalog; filter != nil {
+		filter.UpgradeConstraintPolicy = cmp.Or(filter.UpgradeConstraintPolicy, v1.UpgradeConstraintPolicyCatalogProvided)
+	}
+	if install := spec.Install; install != nil && install.Preflight != nil && install.Preflight.CRDUpgradeSafety != nil {
+		safety := install.Preflight.CRDUpgradeSafety
+		safety.Enforcement = cmp.Or(safety.Enforcement, v1.CRDUpgradeSafetyEnforcementStrict)
+	}
+	return spec
+}
+
+// warnIfPaused says that the controller will not carry out what a preview shows.
+func (c *connection) warnIfPaused(ext *v1.ClusterExtension) {
+	if ext.Annotations[v1.AnnotationPaused] == "true" {
+		printWarnings(c.cmd, fmt.Sprintf("%s is paused: nothing changes until the annotation %s is removed", ext.Name, v1.AnnotationPaused))
+	}
 }

@@ -155,6 +155,7 @@ func (d *differ) diff(ext *v1.ClusterExtension) (extensionDiff, error) {
 	if err := d.asApplied(ext); err != nil {
 		return extensionDiff{}, err
 	}
+	d.warnIfPaused(ext)
 	decision, err := d.engine.Decide(ctx, ext)
 	if unmet, ok := errors.AsType[*plan.UnmetError](decision.Refusal); ok && ext.Spec.InstallsDependencies() {
 		d.warn(ext, unmet.Error()+"\n"+`this diff is of the extension alone; "olmx plan" shows the dependencies that olmx would install`)

@@ -77,6 +77,7 @@ type reviewer struct {
 }
 
 func (r *reviewer) planOnCluster(current, wanted *v1.ClusterExtension) (*upgradePlan, error) {
+	r.warnIfPaused(wanted)
 	history, err := r.engine.History(r.cmd.Context(), wanted)
 	if r.catalogs, r.readsLedger = r.engine.Catalogs, err == nil; apierrors.IsForbidden(err) {
 		history, err = plan.NewHistory(wanted, nil, 0), nil

@@ -3,6 +3,8 @@ package e2e
 import (
 	"encoding/base64"
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -10,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/test/harness"
 	"olmx.dev/olmx/test/sandbox"
 )
@@ -73,6 +77,64 @@ func TestDiffShowsThePlanAndWritesNothing(t *testing.T) {
 	after, err := cluster.Writes(sandbox.AdminUser)
 	require.NoError(t, err)
 	assertUntouched(t, "differ", after[len(before):])
+}
+
+func TestPreviewsResolveATagWhenTheControllerWould(t *testing.T) {
+	t.Parallel()
+	ref := cluster.Push(t, harness.NewOperator("foreseen", "1.0.0").FS())
+	source := harness.Image(ref)
+	unchecked := func(ext *v1.ClusterExtension) {
+		ext.Spec.Install = &v1.ClusterExtensionInstallConfig{Preflight: &v1.PreflightConfig{
+			CRDUpgradeSafety: &v1.CRDUpgradeSafetyPreflightConfig{Enforcement: v1.CRDUpgradeSafetyEnforcementNone},
+		}}
+	}
+	ext := cluster.Apply(t, "foreseen", source, unchecked)
+	ext.Runs("1.0.0")
+	moveTag := func(version string) {
+		_, err := image.NewClient(image.Options{}).PushBundle(t.Context(), harness.NewOperator("foreseen", version).FS(), ref)
+		require.NoError(t, err)
+	}
+	foresees := func(version string, edits ...harness.Edit) {
+		t.Helper()
+		out, _ := cluster.OLMX(t, manifestOf(t, "foreseen", edits...), "diff", "-f", "-")
+		assert.Contains(t, out, "foreseen (foreseen.v"+version+")")
+		out, _ = cluster.OLMX(t, manifestOf(t, "foreseen", edits...), "plan", "-f", "-")
+		assert.Contains(t, out, " "+version+", ")
+	}
+
+	moveTag("2.0.0")
+	foresees("1.0.0", source, unchecked)
+	foresees("1.0.0", source, unchecked, harness.Policy(v1.DeletionPolicyKeepData))
+	foresees("2.0.0", source)
+	ext.Edit(func(ext *v1.ClusterExtension) { ext.Spec.Install = nil }, harness.Policy(v1.DeletionPolicyOrphan)).Runs("2.0.0")
+
+	moveTag("3.0.0")
+	foresees("3.0.0", source)
+	ext.Edit(harness.Policy("")).Runs("3.0.0")
+}
+
+func TestPreviewsTellOfAPause(t *testing.T) {
+	t.Parallel()
+	const warning = "warning: halted is paused"
+	source := cluster.Bundle(t, harness.NewOperator("halted", "1.0.0").FS())
+	ext := cluster.Apply(t, "halted", source)
+	ext.Ready()
+	ext.Edit(harness.Annotation(v1.AnnotationPaused, "true"))
+	unpaused := manifestOf(t, "halted", source)
+	for _, command := range []string{"diff -f -", "plan -f -", "plan halted"} {
+		out, _ := cluster.OLMX(t, unpaused, strings.Fields(command)...)
+		assert.Contains(t, out, warning, command)
+	}
+
+	// An annotation that was applied goes when the manifest drops it.
+	file := filepath.Join(t.TempDir(), "paused.yaml")
+	require.NoError(t, os.WriteFile(file, []byte(manifestOf(t, "halted", source, harness.Annotation(v1.AnnotationPaused, "true"))), 0o600))
+	cluster.Kubectl(t, "apply", "-f", file)
+	for _, command := range []string{"diff", "plan"} {
+		out, code := cluster.OLMX(t, unpaused, command, "-f", "-")
+		assert.Zero(t, code, out)
+		assert.NotContains(t, out, warning, command)
+	}
 }
 
 func TestValidateAsksTheServer(t *testing.T) {
