@@ -76,9 +76,9 @@ func (c *change) showRemoval(ext *v1.ClusterExtension) error {
 		return refuse(fmt.Errorf("%s; remove that first, or annotate %s %s=true", dependencies.Describe(dependents), ext.Name, v1.AnnotationIgnoreRequirements))
 	}
 	printLine(w, "%s: deletionPolicy is %s; the operator goes, and the namespace %s stays", ext.Name, policy, ext.Spec.Namespace)
-	fate, data := "stays", removal.Retained
+	outcome, data := "stays", removal.Retained
 	if policy == v1.DeletionPolicyDelete {
-		fate, data = "IS DELETED", removal.HoldingData
+		outcome, data = "IS DELETED", removal.HoldingData
 	}
 	for _, ref := range data {
 		line := ref.String()
@@ -87,7 +87,7 @@ func (c *change) showRemoval(ext *v1.ClusterExtension) error {
 				line += fmt.Sprintf(" (resources: %d)", count)
 			}
 		}
-		printLine(w, "%-12s%s", fate, line)
+		printLine(w, "%-12s%s", outcome, line)
 	}
 	if len(data) == 0 {
 		printLine(w, "no data stays: its CRDs have no resources")

@@ -199,7 +199,7 @@ func (c Choice) Expected() Candidate {
 func (c Choice) FallbackAfter(failure error) *Candidate {
 	fallback := c.Fallback
 	if fallback == nil && errors.Is(failure, ErrUnreadable) {
-		fallback = c.Running // The upgrade needs its conversion webhook, and the new config may be what mends that.
+		fallback = c.Running // The upgrade needs its conversion webhook, and the new config may be what fixes that.
 	}
 	if failure == nil || fallback == nil || fallback.Digest == c.Wanted.Digest || errors.Is(failure, ErrPulling) {
 		return nil

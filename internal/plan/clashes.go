@@ -12,9 +12,9 @@ import (
 	"olmx.dev/olmx/internal/plan/live"
 )
 
-// rivalPorts returns the keys of the ports, of a container or a Service, whose names cannot stand beside those wanted.
+// incompatiblePorts returns the keys of the ports, of a container or a Service, whose names cannot stand beside those wanted.
 // A port is owned by its number, so one that someone has renumbered is theirs, and would stay.
-func rivalPorts(want, got []gjson.Result) (keys []*value.FieldList) {
+func incompatiblePorts(want, got []gjson.Result) (keys []*value.FieldList) {
 	keyOf := func(port gjson.Result) *value.FieldList {
 		number := "containerPort"
 		if port.Get("port").Exists() {

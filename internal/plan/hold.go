@@ -79,7 +79,7 @@ func (p Proposal) JudgeUnfit(refusal error, now time.Time) *Hold {
 	if hold == nil || !hold.Tolerated || next.Name == "" {
 		return nil
 	}
-	hold.Message += fmt.Sprintf("; but first mend the config, which %s refuses: %s", next.Name, message.Cut(refusal.Error(), maxRefusalBytes))
+	hold.Message += fmt.Sprintf("; but first fix the config, which %s refuses: %s", next.Name, message.Cut(refusal.Error(), maxRefusalBytes))
 	return hold
 }
 
@@ -186,7 +186,7 @@ func isApproved(ext *v1.ClusterExtension, b release.Bundle) bool {
 // PolicyWarnings names what is wrong with an extension's upgrade policy or annotations, before an upgrade meets it.
 func PolicyWarnings(ext *v1.ClusterExtension) (warnings []string) {
 	if err := CheckWindow("spec.upgrade", ext.Spec.Upgrade); err != nil {
-		warnings = append(warnings, err.Error()+"; no upgrade starts until that is mended")
+		warnings = append(warnings, err.Error()+"; no upgrade starts until that is fixed")
 	}
 	value := strings.TrimSpace(ext.Annotations[v1.AnnotationApproved])
 	if _, err := semver.Parse(strings.TrimPrefix(value, "v")); err != nil && value != "" && !strings.Contains(value, "@") {

@@ -41,11 +41,11 @@ func TestTheRivalOfEachUnionIsCleared(t *testing.T) {
 			c.run(release("1.0.0")).set("Deployment", tc.path, tc.value)
 			steps, err := c.make(c.desire(release("2.0.0")))
 			require.NoError(t, err)
-			if rivals := changeOf(t, steps, manifest.Deployment).Rivals; tc.rival == "" {
-				assert.Nil(t, rivals)
+			if incompatible := changeOf(t, steps, manifest.Deployment).Incompatible; tc.rival == "" {
+				assert.Nil(t, incompatible)
 			} else {
-				assert.Equal(t, 1, rivals.Size())
-				assert.True(t, strings.HasSuffix(rivals.String(), tc.rival), rivals.String())
+				assert.Equal(t, 1, incompatible.Size())
+				assert.True(t, strings.HasSuffix(incompatible.String(), tc.rival), incompatible.String())
 			}
 		})
 	}

@@ -87,8 +87,8 @@ type Change struct {
 	Live *live.Object
 	// Exclusive says that a workload cannot run beside the one that it replaces.
 	Exclusive bool
-	// Rivals are fields on the cluster that cannot stand beside one of Object's, or nil.
-	Rivals *fieldpath.Set
+	// Incompatible has the live fields that the server would refuse together with one of Object's, or is nil.
+	Incompatible *fieldpath.Set
 	// Contender is the field manager that has changed what olmx applied, if one has.
 	Contender string
 	// Refusal says why a CRD cannot take its new form at all.
@@ -219,7 +219,7 @@ func (p *planner) changeOf(obj manifest.Object) (change Change, err error) {
 		return change, nil
 	}
 	if change.Live != nil {
-		change.Rivals, change.Contender = rivalFields(change.Object, change.Live), change.Live.Contender(change.Object)
+		change.Incompatible, change.Contender = incompatibleFields(change.Object, change.Live), change.Live.Contender(change.Object)
 		if selectorChanged(obj, change.Live) {
 			change.Action = Replace
 		}

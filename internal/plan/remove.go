@@ -102,7 +102,7 @@ func (p *planner) awaitFinalizers(definition *live.Object) Task {
 	}
 	skip := fmt.Sprintf("set deletionPolicy to Orphan, or skip the cleanup with: kubectl patch %s %s %s", resource, first.Name, clearFinalizers)
 	if !slices.ContainsFunc(p.staleOf(workloads), func(obj *live.Object) bool { return !obj.Workload.Down }) {
-		return Task{Fail{Blocked("%s is %s, which no pod of the operator is ready to run; mend its pods, %s", first.Ref, reason, skip)}}
+		return Task{Fail{Blocked("%s is %s, which no pod of the operator is ready to run; fix its pods, %s", first.Ref, reason, skip)}}
 	}
 	return Task{Wait{Ref: first.Ref, Reason: reason + "; if that lasts, " + skip}}
 }

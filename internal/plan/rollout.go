@@ -188,8 +188,8 @@ func (p *planner) write(change Change) (task Task) {
 // prepareUpdate does what an apply alone cannot.
 func (p *planner) prepareUpdate(change Change) (task Task) {
 	task = dropLostWebhook(change)
-	if change.Action == Adopt || change.Live.Patched || change.Rivals != nil {
-		task = append(task, TakeOver{Object: change.Object, Adopt: change.Action == Adopt, Rivals: change.Rivals})
+	if change.Action == Adopt || change.Live.Patched || change.Incompatible != nil {
+		task = append(task, TakeOver{Object: change.Object, Adopt: change.Action == Adopt, Incompatible: change.Incompatible})
 	}
 	return task
 }

@@ -37,11 +37,11 @@ type (
 		Bookkeeping bool
 	}
 	// TakeOver makes olmx's apply the owner of the fields that its patches set, and with Adopt, an earlier installer.
-	// Rivals, which may be nil, are taken from anyone, so that the next apply removes them.
+	// Incompatible fields, which may be nil, are taken from any manager, so that the next apply removes them.
 	TakeOver struct {
-		Object manifest.Object
-		Adopt  bool
-		Rivals *fieldpath.Set
+		Object       manifest.Object
+		Adopt        bool
+		Incompatible *fieldpath.Set
 	}
 	// Exempt keeps the requests for which Expression is false from some webhooks of a configuration.
 	// Without an Expression it ends that.
@@ -133,7 +133,7 @@ func (m metadataPatch) of(ref manifest.Ref) Patch {
 
 // Patch returns the patch that does it. managedFields are replaced as a whole, so current must be read just before.
 func (t TakeOver) Patch(current *metav1.ObjectMeta) (Patch, error) {
-	entries, err := live.MergeManagers(current.ManagedFields, t.Object, t.Adopt, t.Rivals)
+	entries, err := live.MergeManagers(current.ManagedFields, t.Object, t.Adopt, t.Incompatible)
 	if err != nil {
 		return Patch{}, fmt.Errorf("take over the fields of %s: %w", t.Object.Ref, err)
 	}

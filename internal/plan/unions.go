@@ -36,49 +36,49 @@ var discriminated = map[string]struct{ member, kind string }{
 	"seccompProfile": {"localhostProfile", "Localhost"}, "appArmorProfile": {"localhostProfile", "Localhost"},
 }
 
-// rivalFields returns the members of unions that someone else, or a default, has set in place of obj's, or nil.
+// incompatibleFields returns the members of unions that someone else, or a default, has set in place of obj's, or nil.
 // Server-side apply knows no unions: it would leave them, and the server would refuse the two together.
-func rivalFields(obj manifest.Object, current *live.Object) *fieldpath.Set {
-	rivals := fieldpath.NewSet()
+func incompatibleFields(obj manifest.Object, current *live.Object) *fieldpath.Set {
+	incompatible := fieldpath.NewSet()
 	switch {
 	case obj.IsWorkload(), obj.Is(manifest.DisruptionBudget, manifest.Service), isWebhookConfiguration(obj.Ref):
-		findRivals(rivals, nil, "", obj.Root(), gjson.ParseBytes(current.JSON))
+		findIncompatible(incompatible, nil, "", obj.Root(), gjson.ParseBytes(current.JSON))
 	case obj.Is(manifest.CRD):
 		const conversion = "spec.conversion"
-		findRivals(rivals, fieldpath.MakePathOrDie("spec", "conversion"), "conversion", obj.Get(conversion), current.Get(conversion))
+		findIncompatible(incompatible, fieldpath.MakePathOrDie("spec", "conversion"), "conversion", obj.Get(conversion), current.Get(conversion))
 	}
-	if rivals.Empty() {
+	if incompatible.Empty() {
 		return nil
 	}
-	return rivals
+	return incompatible
 }
 
-func findRivals(rivals *fieldpath.Set, path fieldpath.Path, name string, want, got gjson.Result) {
+func findIncompatible(incompatible *fieldpath.Set, path fieldpath.Path, name string, want, got gjson.Result) {
 	below := func(element any) fieldpath.Path { return slices.Concat(path, fieldpath.MakePathOrDie(element)) }
 	switch key := listKeys[name]; {
 	case want.IsArray() && name == "ports":
-		for _, key := range rivalPorts(want.Array(), got.Array()) {
-			rivals.Insert(below(key))
+		for _, key := range incompatiblePorts(want.Array(), got.Array()) {
+			incompatible.Insert(below(key))
 		}
 	case want.IsArray() && key != "":
 		for _, item := range want.Array() {
-			findRivals(rivals, below(fieldpath.KeyByFields(key, item.Get(key).Str)), name, item, live.Item(got, key, item.Get(key).Str))
+			findIncompatible(incompatible, below(fieldpath.KeyByFields(key, item.Get(key).Str)), name, item, live.Item(got, key, item.Get(key).Str))
 		}
 	case want.IsObject() && got.IsObject():
 		wanted, found := want.Map(), got.Map()
-		for _, member := range rivalMembers(name, wanted, found) {
-			rivals.Insert(below(member))
+		for _, member := range incompatibleMembers(name, wanted, found) {
+			incompatible.Insert(below(member))
 		}
 		for _, clash := range clashes(name, want, got) {
-			rivals.Insert(slices.Concat(path, clash))
+			incompatible.Insert(slices.Concat(path, clash))
 		}
 		for member, value := range wanted {
-			findRivals(rivals, below(member), member, value, found[member])
+			findIncompatible(incompatible, below(member), member, value, found[member])
 		}
 	}
 }
 
-func rivalMembers(name string, want, got map[string]gjson.Result) []string {
+func incompatibleMembers(name string, want, got map[string]gjson.Result) []string {
 	members := unions[name]
 	isWanted := func(member string) bool { return want[member].Type != gjson.Null }
 	switch union, hasType := discriminated[name]; {

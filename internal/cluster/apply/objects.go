@@ -58,7 +58,7 @@ func (r *run) send(ctx context.Context, step plan.Apply, current *live.Object) e
 	}
 	applied, err := r.Client.Apply(ctx, obj, opts)
 	if err != nil {
-		r.Reader.Doubt(obj.Ref)
+		r.Reader.Invalidate(obj.Ref)
 		return err
 	}
 	written, err := live.Parse(obj.Ref, applied.JSON)

@@ -17,8 +17,8 @@ type Reader interface {
 	GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, error)
 	// Wrote tells the reader of a write, so that it never answers with anything older.
 	Wrote(obj *live.Object)
-	// Doubt tells the reader that an object may not be as it has said.
-	Doubt(ref manifest.Ref)
+	// Invalidate tells the reader that an object may not be as it has said.
+	Invalidate(ref manifest.Ref)
 	// Verified tells the reader that an object has the values that it should, and IsVerified that it has not changed since.
 	Verified(obj *live.Object)
 	IsVerified(obj *live.Object) bool
@@ -52,8 +52,8 @@ func (d Direct) GetWhole(ctx context.Context, ref manifest.Ref) (*live.Object, e
 // Wrote implements Reader.
 func (Direct) Wrote(*live.Object) {}
 
-// Doubt implements Reader.
-func (Direct) Doubt(manifest.Ref) {}
+// Invalidate implements Reader.
+func (Direct) Invalidate(manifest.Ref) {}
 
 // Verified implements Reader.
 func (Direct) Verified(*live.Object) {}

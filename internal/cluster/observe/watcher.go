@@ -101,8 +101,8 @@ func (w *Watcher) forgetMissing(ref manifest.Ref) {
 	}
 }
 
-// Doubt implements Reader.
-func (w *Watcher) Doubt(ref manifest.Ref) {
+// Invalidate implements Reader.
+func (w *Watcher) Invalidate(ref manifest.Ref) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if last, seen := w.recent[ref.ID()]; seen {

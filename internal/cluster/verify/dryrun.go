@@ -95,7 +95,7 @@ func (d dryRun) worthTrying(change plan.Change) bool {
 	switch {
 	case !change.Writes():
 		return false
-	case change.Rivals != nil && len(obj.Get("spec.ports.#.nodePort").Array()) > 0: // A copy would find its node ports taken.
+	case change.Incompatible != nil && len(obj.Get("spec.ports.#.nodePort").Array()) > 0: // A copy would find its node ports taken.
 		return false
 	case obj.IsWorkload() || patched:
 		return true
@@ -112,7 +112,7 @@ func (d dryRun) try(ctx context.Context, change plan.Change) ([]string, error) {
 		} else if !apierrors.IsConflict(err) {
 			return warnings, err
 		}
-	case change.Rivals == nil && (!change.Object.IsWorkload() || change.Action == plan.Update):
+	case change.Incompatible == nil && (!change.Object.IsWorkload() || change.Action == plan.Update):
 		return d.send(ctx, change.Object, change.Live.UID)
 	}
 	// Its name is taken, or the update would be refused for a reason that the apply takes out of its way.

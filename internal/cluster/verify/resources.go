@@ -75,7 +75,7 @@ func (v *Verifier) checkConvertible(ctx context.Context, d *crd.Definition, vers
 	for _, err := range kube.List[metav1.PartialObjectMetadata](ctx, v.Client, kube.Query{Resource: d.Resource(version)}) {
 		if plan.IsConversionFailure(err) {
 			return plan.Blocked("%s must be converted to %s while the webhook that can do so still runs, but %w: %w\n"+
-				"mend the release that runs, which a change of the config still reaches, or go on to a later one", manifest.CRDRef(d.Name), version, plan.ErrUnreadable, err)
+				"fix the release that runs, which a change of the config still reaches, or go on to a later one", manifest.CRDRef(d.Name), version, plan.ErrUnreadable, err)
 		}
 		if err != nil {
 			return err

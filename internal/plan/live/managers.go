@@ -12,14 +12,14 @@ import (
 )
 
 // MergeManagers returns managedFields in which olmx's apply owns what olmx's own patches set, and with adopt, what an
-// earlier installer set, and the rivals, which may be nil, whoever set them. A field that another manager shares would stay for ever, once olmx no longer renders it.
-func MergeManagers(entries []metav1.ManagedFieldsEntry, obj manifest.Object, adopt bool, rivals *fieldpath.Set) ([]metav1.ManagedFieldsEntry, error) {
+// earlier installer set, and the incompatible fields, which may be nil, whoever set them. A field that another manager shares would stay for ever, once olmx no longer renders it.
+func MergeManagers(entries []metav1.ManagedFieldsEntry, obj manifest.Object, adopt bool, incompatible *fieldpath.Set) ([]metav1.ManagedFieldsEntry, error) {
 	var (
 		merged []metav1.ManagedFieldsEntry
 		errs   []error
 	)
-	rivals = cmp.Or(rivals, fieldpath.NewSet())
-	own := rivals.Union(fieldpath.NewSet())
+	incompatible = cmp.Or(incompatible, fieldpath.NewSet())
+	own := incompatible.Union(fieldpath.NewSet())
 	for _, entry := range entries {
 		if entry.FieldsV1 == nil || entry.Subresource != "" {
 			merged = append(merged, entry)
@@ -37,7 +37,7 @@ func MergeManagers(entries []metav1.ManagedFieldsEntry, obj manifest.Object, ado
 		case Fields(entry.FieldsV1.GetRawString()).Overlap(obj):
 			taken = fields
 		}
-		taken = taken.RecursiveDifference(neverTaken(obj)).Union(fields.Difference(fields.RecursiveDifference(rivals)))
+		taken = taken.RecursiveDifference(neverTaken(obj)).Union(fields.Difference(fields.RecursiveDifference(incompatible)))
 		own = own.Union(taken)
 		if rest := fields.Difference(taken); !rest.Empty() && !IsOwnEntry(entry) {
 			errs = append(errs, setFields(&entry, rest))
