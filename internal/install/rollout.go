@@ -80,10 +80,24 @@ func (in *Installer) rolloutProblem(ctx context.Context, d *appsv1.Deployment) (
 		for _, condition := range pod.Status.Conditions {
 			if condition.Reason == corev1.PodReasonUnschedulable {
 				problem = "pod " + pod.Name + ": " + condition.Message
+			} else if condition.Type == corev1.PodReady && condition.Status != corev1.ConditionTrue {
+				problem = cmp.Or(in.lastWarning(ctx, &pod), problem)
 			}
 		}
 	}
 	return problem, false, err
+}
+
+// lastWarning returns a pod's newest warning, or "". A failed probe or mount shows only in events.
+func (in *Installer) lastWarning(ctx context.Context, pod *corev1.Pod) string {
+	var events corev1.EventList
+	warnings := client.MatchingFields{"involvedObject.uid": string(pod.UID), "type": corev1.EventTypeWarning}
+	// Events only explain the wait, so a failure to read them must not end it.
+	if err := in.Client.List(ctx, &events, client.InNamespace(pod.Namespace), warnings); err != nil || len(events.Items) == 0 {
+		return ""
+	}
+	last := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	return "pod " + pod.Name + ": " + last.Message
 }
 
 func containerFailure(status corev1.ContainerStatus) string {

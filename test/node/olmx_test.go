@@ -72,6 +72,11 @@ func TestAFailedInstallStopsInThePodsWords(t *testing.T) {
 		assert.NotZero(t, code)
 		assert.Regexp(t, "the controller cannot start: pod olmx-controller-.*"+words, out)
 	}
+
+	// A pod that runs may only be slow, so the wait goes on, and its end names the cause.
+	out, code := cluster.OLMX(t, "", append(cluster.InstallArgs(), "--controller-arg=--health-probe-bind-address=:9999", "--timeout=30s")...)
+	assert.NotZero(t, code)
+	assert.Regexp(t, "the controller is not ready: .*pod olmx-controller-.*probe failed.*connection refused", out)
 }
 
 func TestAdmissionRefusesAWrongConfig(t *testing.T) {
