@@ -58,8 +58,8 @@ func (p *planner) namespace() (current map[string]string, claims map[string]map[
 	return namespace.Labels, claims
 }
 
-// rival returns the first other extension that claims a label, or "".
-func (p *planner) rival(claims map[string]map[string]labelClaim, key string) string {
+// otherClaimant returns the first other extension that claims a label, or "".
+func (p *planner) otherClaimant(claims map[string]map[string]labelClaim, key string) string {
 	for _, extension := range slices.Sorted(maps.Keys(claims)) {
 		if _, ok := claims[extension][key]; ok && extension != p.Extension.Name {
 			return extension
@@ -74,7 +74,7 @@ func (p *planner) checkNamespaceLabels() error {
 	_, claims := p.namespace()
 	for _, key := range slices.Sorted(maps.Keys(p.Revision.NamespaceLabels)) {
 		_, held := claims[p.Extension.Name][key]
-		if other := p.rival(claims, key); other != "" && !held && claims[other][key].Value != p.Revision.NamespaceLabels[key] {
+		if other := p.otherClaimant(claims, key); other != "" && !held && claims[other][key].Value != p.Revision.NamespaceLabels[key] {
 			return Blocked("namespaceLabels: the ClusterExtension %s gives the namespace %s the label %s=%s; give both one value, or if that extension has gone, remove the namespace's annotation %s",
 				other, p.Revision.Namespace, key, claims[other][key].Value, claimPrefix+other)
 		}
@@ -101,14 +101,14 @@ func (p *planner) relabel() Task {
 	current, claims := p.namespace()
 	old, own, after := claims[p.Extension.Name], map[string]labelClaim{}, labels.Merge(current, nil)
 	for key, claim := range old {
-		if _, wanted := p.Revision.NamespaceLabels[key]; !wanted && p.rival(claims, key) == "" && current[key] == claim.Value {
+		if _, wanted := p.Revision.NamespaceLabels[key]; !wanted && p.otherClaimant(claims, key) == "" && current[key] == claim.Value {
 			if delete(after, key); claim.Before != nil {
 				after[key] = *claim.Before
 			}
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(p.Revision.NamespaceLabels)) {
-		value, other := p.Revision.NamespaceLabels[key], p.rival(claims, key)
+		value, other := p.Revision.NamespaceLabels[key], p.otherClaimant(claims, key)
 		claim, held := old[key]
 		if before, exists := current[key]; !held && other != "" {
 			claim.Before = claims[other][key].Before

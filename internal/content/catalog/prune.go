@@ -97,7 +97,7 @@ func (x Excerpt) Prune(ctx context.Context, name string, bundles map[string]json
 	return out.Bytes(), err
 }
 
-// nameEdges spells out the edges that a skipRange gives, and mends the chain of replaces with them. Other tools find a
+// nameEdges spells out the edges that a skipRange gives, and repairs the chain of replaces with them. Other tools find a
 // channel's head by those names alone. members are in the order of the channel's entries.
 func nameEdges(channel *Channel, members []member) {
 	all := graph{channel}.all()

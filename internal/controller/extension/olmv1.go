@@ -24,9 +24,9 @@ import (
 	"olmx.dev/olmx/internal/plan/live"
 )
 
-// setupDisarming runs olmv1.Disarm whenever a CRD or a catalog shows that there is something to do. A deletion in the
+// setupDetaching runs olmv1.Detach whenever a CRD or a catalog shows that there is something to do. A deletion in the
 // foreground reaches a CRD at once, whatever finalizers its extension has, so this cannot wait for one.
-func setupDisarming(mgr ctrl.Manager, cluster *kube.Client) error {
+func setupDetaching(mgr ctrl.Manager, cluster *kube.Client) error {
 	onePass := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
 	armed := predicate.NewPredicateFuncs(func(obj client.Object) bool { return olmv1.HasFinalizers(obj) })
 	watchCRDs := func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
@@ -44,7 +44,7 @@ func setupDisarming(mgr ctrl.Manager, cluster *kube.Client) error {
 		WatchesRawSource(ctrlsource.Func(watchCRDs)).
 		WithOptions(controller.Options{RateLimiter: newBackoff[reconcile.Request](), SkipNameValidation: new(true)}).
 		Complete(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-			return reconcile.Result{}, olmv1.Disarm(ctx, cluster)
+			return reconcile.Result{}, olmv1.Detach(ctx, cluster)
 		}))
 }
 
@@ -54,7 +54,7 @@ func (r *reconciler) replaceOLMv1Finalizers(ctx context.Context, ext *v1.Cluster
 	if !olmv1.HasFinalizers(ext) {
 		return nil
 	}
-	if err := olmv1.Disarm(ctx, r.pipeline.Client); err != nil || ext.DeletionTimestamp != nil {
+	if err := olmv1.Detach(ctx, r.pipeline.Client); err != nil || ext.DeletionTimestamp != nil {
 		return err
 	}
 	return r.setFinalizer(ctx, ext, func(obj client.Object, own string) bool {

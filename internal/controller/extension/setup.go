@@ -68,7 +68,7 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 		lanes:    newLanes(),
 		triggers: &triggers{client: cluster, interests: map[string]*interest{}},
 	}
-	if err := setupDisarming(mgr, cluster); err != nil {
+	if err := setupDetaching(mgr, cluster); err != nil {
 		return err
 	}
 	start := func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {

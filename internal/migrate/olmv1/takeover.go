@@ -145,7 +145,7 @@ func (t *Takeover) leaveOLMv1(ctx context.Context, checked *Plan) error {
 		return err
 	}
 	t.Report("making the CRDs safe from garbage collection")
-	if err := Disarm(ctx, t.Client); err != nil {
+	if err := Detach(ctx, t.Client); err != nil {
 		return err
 	}
 	// OLMv1 may have gone on while the admin read the report.

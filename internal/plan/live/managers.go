@@ -12,7 +12,8 @@ import (
 )
 
 // MergeManagers returns managedFields in which olmx's apply owns what olmx's own patches set, and with adopt, what an
-// earlier installer set, and the incompatible fields, which may be nil, whoever set them. A field that another manager shares would stay for ever, once olmx no longer renders it.
+// earlier installer set. It also gets the incompatible fields, which may be nil, whoever set them. A field that another
+// manager shares would stay for ever, once olmx no longer renders it.
 func MergeManagers(entries []metav1.ManagedFieldsEntry, obj manifest.Object, adopt bool, incompatible *fieldpath.Set) ([]metav1.ManagedFieldsEntry, error) {
 	var (
 		merged []metav1.ManagedFieldsEntry
