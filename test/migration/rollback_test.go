@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 
 	"olmx.dev/olmx/test/harness"
 	"olmx.dev/olmx/test/sandbox"
@@ -55,6 +56,25 @@ func TestARollbackChecksFirstAndKeepsItsBackupUntilTheCSVSucceeds(t *testing.T) 
 		require.Len(t, owners, 1, kind)
 		assert.Equal(t, get(t, csvKind, "wary-a", f.csv.Name).GetUID(), owners[0].UID)
 	}
+}
+
+func TestARollbackFollowsAnOperatorGroupThatWasMadeAnew(t *testing.T) {
+	t.Parallel()
+	const webhooks, groupLabel = "validate.anew.example.com-q5w8z", "olm.operatorgroup.uid/"
+	f := fixture{Operator: operator("anew").WithAdmission("anew.example.com", "gadgets"), Targets: []string{"anew-a"}}.install(t)
+	cluster.Kubectl(t, "patch", "validatingwebhookconfiguration", webhooks, "--type=json", "-p", `[{"op": "add", "path": "/webhooks/0/namespaceSelector", `+
+		`"value": {"matchLabels": {"`+groupLabel+string(get(t, "OperatorGroup", "anew", "anew").GetUID())+`": ""}}}]`)
+	m := newMigrator(t, f)
+	m.apply(0)
+	require.NoError(t, cluster.Client.Delete(ctx, named("OperatorGroup", "anew", "anew")))
+	cluster.Create(t, harness.Object(t, "{apiVersion: operators.coreos.com/v1, kind: OperatorGroup, metadata: {namespace: anew, name: second}, spec: {targetNamespaces: [anew-a]}}"))
+
+	plans, err := m.PlanRollback(ctx, m.keys, nil)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"the OperatorGroup second was named anew at the move, so OLMv0 will restart the pods"}, plans[0].Notes)
+	m.rollback(0)
+	restored := harness.Get(t, cluster, "", webhooks, &admissionregistrationv1.ValidatingWebhookConfiguration{})
+	assert.Equal(t, map[string]string{groupLabel + string(get(t, "OperatorGroup", "anew", "second").GetUID()): ""}, restored.Webhooks[0].NamespaceSelector.MatchLabels)
 }
 
 func TestASharedPlanThatWaitsForApprovalIsWithdrawn(t *testing.T) {

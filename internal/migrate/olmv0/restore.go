@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -71,6 +72,42 @@ func (r *rollback) restore(ctx context.Context, saved *object) error {
 		}
 	})
 	return err
+}
+
+// retargetWebhooks follows an OperatorGroup that was made anew. Webhooks select its namespaces by a label with its UID,
+// and OLMv0 does not notice when that matches none.
+func (r *rollback) retargetWebhooks(ctx context.Context) error {
+	groups, err := kube.AllOfKind[operatorsv1.OperatorGroup](ctx, r.Client, operatorGroupKind, r.csv.Namespace, "")
+	if len(groups) != 1 {
+		return err // OLMv0 will fail the CSV, and say why.
+	}
+	selector, err := groups[0].NamespaceLabelSelector()
+	if err != nil {
+		return err
+	}
+	isStale := func(label string) bool {
+		return operatorsv1.IsOperatorGroupLabel(label) && label != operatorsv1.OperatorGroupLabelPrefix+string(groups[0].UID)
+	}
+	for _, saved := range r.backup.Objects {
+		ref := saved.Object.ref()
+		if !isWebhooks(ref) {
+			continue
+		}
+		current, err := r.read(ctx, ref)
+		if err != nil {
+			return err
+		}
+		// OLMv0 makes a configuration for each webhook.
+		const path = "webhooks.0.namespaceSelector"
+		if current == nil || !slices.ContainsFunc(slices.Collect(maps.Keys(current.get(path+".matchLabels").Map())), isStale) {
+			continue
+		}
+		webhooks := json.RawMessage(current.with(path, selector).get("webhooks").Raw)
+		if err := r.Client.MergePatchAs(ctx, olmManager, ref, tree{"webhooks": webhooks}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // presentOwners returns an object's owner references, with the UIDs that OLMv0's objects have now.

@@ -42,7 +42,8 @@ func (m *Migrator) Rollback(ctx context.Context, plan *Plan) error {
 		return err
 	}
 	r := &rollback{move: decoded}
-	err = runSteps(ctx, r.leaveOLMX, r.restoreCSV, r.restoreObjects, r.restoreSubscription, r.thaw, r.awaitVerdict, r.restoreCopies, r.removeAdded)
+	err = runSteps(ctx, r.leaveOLMX, r.restoreCSV, r.restoreObjects, r.retargetWebhooks, r.restoreSubscription,
+		r.thaw, r.awaitVerdict, r.restoreCopies, r.removeAdded)
 	if err != nil {
 		return err
 	}

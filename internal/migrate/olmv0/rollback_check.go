@@ -114,6 +114,8 @@ func (m *Migrator) checkGroup(ctx context.Context, plan *Plan) error {
 		plan.refusef("OLMv0 would fail the CSV under the OperatorGroup %s: %v", groups[0].Name, err)
 	} else if !slices.Equal(targets, slices.Sorted(strings.SplitSeq(served, ","))) {
 		plan.Notef("the OperatorGroup %s has other namespaces than at the move, so OLMv0 will restart the pods", groups[0].Name)
+	} else if former := plan.csv.Annotations[manifest.OLMv0GroupAnnotation]; groups[0].Name != former {
+		plan.Notef("the OperatorGroup %s was named %s at the move, so OLMv0 will restart the pods", groups[0].Name, former)
 	}
 	return nil
 }
