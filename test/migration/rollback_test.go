@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
@@ -75,6 +76,26 @@ func TestARollbackFollowsAnOperatorGroupThatWasMadeAnew(t *testing.T) {
 	m.rollback(0)
 	restored := harness.Get(t, cluster, "", webhooks, &admissionregistrationv1.ValidatingWebhookConfiguration{})
 	assert.Equal(t, map[string]string{groupLabel + string(get(t, "OperatorGroup", "anew", "second").GetUID()): ""}, restored.Webhooks[0].NamespaceSelector.MatchLabels)
+}
+
+func TestARollbackRefusesAnOperatorWhoseCRDsAreGone(t *testing.T) {
+	t.Parallel()
+	f := fixture{Operator: operator("removed")}.install(t)
+	newMigrator(t, f).apply(0)
+	cluster.Kubectl(t, "delete", "clusterextension", f.Name)
+	cluster.Kubectl(t, "delete", "crd", f.CRDs[0].Name, "--ignore-not-found")
+	assert.Contains(t, olmx(t, 1, "migrate", "rollback", f.key()), "CRDs that the CSV needs are gone: "+f.CRDs[0].Name)
+	assert.False(t, exists(t, csvKind, f.Namespace, f.csv.Name))
+	assert.True(t, f.hasBackup())
+}
+
+func TestAHeldUpgradeIsNoSecondInstall(t *testing.T) {
+	t.Parallel()
+	f := fixture{Operator: operator("held"), Edit: func(csv *v1alpha1.ClusterServiceVersion) { csv.Spec.Replaces = "held.v0.9.0" }}.install(t)
+	t.Cleanup(f.unsubscribe)
+	load(t, f.addKind(csvKind, f.Namespace, "held.v0.9.0", "spec: {displayName: held, install: {strategy: deployment}, customresourcedefinitions: %s}",
+		f.csv.Spec.CustomResourceDefinitions))
+	assert.Equal(t, []string{"an upgrade is in flight: its CSV replaces held.v0.9.0, which is still there"}, newMigrator(t, f).check()[0].Problems)
 }
 
 func TestASharedPlanThatWaitsForApprovalIsWithdrawn(t *testing.T) {

@@ -40,6 +40,8 @@ func (c *Conversion) CheckInstalled(inv *Inventory, sub *Subscription, csv *v1al
 		other := inv.CSVs[key]
 		if other.Namespace == csv.Namespace && other.Spec.Replaces == csv.Name {
 			c.Problemf("an upgrade is in flight: the CSV %s replaces it", other.Name)
+		} else if other.Namespace == csv.Namespace && csv.Spec.Replaces == other.Name {
+			c.Problemf("an upgrade is in flight: its CSV replaces %s, which is still there", other.Name)
 		} else if shared := sharedCRDs(csv, other); len(shared) > 0 {
 			c.Problemf("it shares CRDs with the CSV %s, and in olmx a CRD has one owner: %s", key, strings.Join(shared, ", "))
 		}

@@ -75,7 +75,7 @@ func (m *Migrator) checkRollback(ctx context.Context, plan *Plan) error {
 			return err
 		}
 	}
-	if err := errors.Join(m.checkVersions(ctx, plan), m.checkOLMv0Runs(ctx, plan), m.checkGroup(ctx, plan)); err != nil || !plan.Ready {
+	if err := errors.Join(m.checkVersions(ctx, plan), m.checkOLMv0Runs(ctx, plan), m.checkGroup(ctx, plan), m.checkCRDs(ctx, plan)); err != nil || !plan.Ready {
 		return err
 	}
 	for _, obj := range []*object{plan.Backup.CSV, plan.Backup.Subscription} {
@@ -92,6 +92,23 @@ func (m *Migrator) checkOLMv0Runs(ctx context.Context, plan *Plan) error {
 		plan.refusef("OLMv0 does not run: its Deployment %s has no available pod", convert.KeyOf(found[0]))
 	}
 	return err
+}
+
+// checkCRDs refuses where the CSV would stay Pending. A backup holds no schema, and an uninstall may take the CRDs along.
+func (m *Migrator) checkCRDs(ctx context.Context, plan *Plan) error {
+	var gone []string
+	for _, crd := range plan.csv.GetAllCRDDescriptions() {
+		if current, err := m.readMetadata(ctx, refTo(manifest.CRD.WithVersion("v1"), Key{Name: crd.Name})); err != nil {
+			return err
+		} else if current == nil || current.DeletionTimestamp != nil {
+			gone = append(gone, crd.Name)
+		}
+	}
+	if len(gone) > 0 {
+		plan.refusef("CRDs that the CSV needs are gone: %s; apply them again, or if the operator was uninstalled, delete the Secret %s/%s",
+			strings.Join(gone, ", "), m.Namespace, plan.Backup.secretName())
+	}
+	return nil
 }
 
 // checkGroup refuses where OLMv0 would fail the CSV, or deploy it for other namespaces.
