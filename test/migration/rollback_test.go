@@ -1,6 +1,7 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"testing"
@@ -87,6 +88,21 @@ func TestARollbackRefusesAnOperatorWhoseCRDsAreGone(t *testing.T) {
 	assert.Contains(t, olmx(t, 1, "migrate", "rollback", f.key()), "CRDs that the CSV needs are gone: "+f.CRDs[0].Name)
 	assert.False(t, exists(t, csvKind, f.Namespace, f.csv.Name))
 	assert.True(t, f.hasBackup())
+}
+
+func TestARestoredSubscriptionNeverAsksForTheHeadOfItsChannel(t *testing.T) {
+	t.Parallel()
+	f := fixture{Operator: operator("behind")}.install(t)
+	m := newMigrator(t, f)
+	m.apply(0)
+	sub := named("Subscription", f.Namespace, f.Name)
+	m.afterWrite = func(write string) {
+		if cluster.Exists(t, f.Namespace, f.Name, sub) {
+			assert.Equal(t, f.csv.Name, cmp.Or(text(sub, "status", "installedCSV"), text(sub, "spec", "startingCSV")), write)
+		}
+	}
+	m.rollback(0)
+	assert.Empty(t, text(get(t, "Subscription", f.Namespace, f.Name), "spec", "startingCSV"))
 }
 
 func TestAHeldUpgradeIsNoSecondInstall(t *testing.T) {

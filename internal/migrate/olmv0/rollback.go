@@ -145,14 +145,18 @@ func (r *rollback) restoreSubscription(ctx context.Context) error {
 	}
 	if current == nil {
 		r.reportf("restoring the Subscription")
-		fresh := *saved
+		// A resolution that begins before the link takes it for a new install, and must not pick the channel's head.
+		fresh := saved.with("spec.startingCSV", r.csv.Name)
 		fresh.Annotations = maps.Clone(saved.Annotations)
 		delete(fresh.Annotations, generatedByAnnotation)
-		if err := r.create(ctx, &fresh, false); err != nil {
+		if err := r.create(ctx, fresh, false); err != nil {
 			return err
 		}
 	}
 	if err := r.linkSubscription(ctx); err != nil {
+		return err
+	}
+	if err := r.Client.MergePatch(ctx, saved.ref(), tree{"spec": tree{"startingCSV": saved.get("spec.startingCSV").Value()}}); err != nil {
 		return err
 	}
 	return r.restoreInstallPlans(ctx)
