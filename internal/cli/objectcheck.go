@@ -183,7 +183,8 @@ func checkNamespace(name string) string {
 }
 
 // checkSpec words the everyday mistakes more plainly than the CRD does, and finds those that only the controller would.
-func checkSpec(path string, spec *v1.ClusterExtensionSpec) config.Problems {
+func checkSpec(path string, written *v1.ClusterExtensionSpec) config.Problems {
+	spec := withDefaults(*written)
 	var problems config.Problems
 	fail := func(field, message string) {
 		if message != "" {
@@ -215,7 +216,7 @@ func checkSpec(path string, spec *v1.ClusterExtensionSpec) config.Problems {
 		if _, err := metav1.LabelSelectorAsSelector(c.Selector); err != nil {
 			fail("source.catalog.selector", err.Error())
 		}
-		oneOf("source.catalog.upgradeConstraintPolicy", string(cmp.Or(c.UpgradeConstraintPolicy, v1.UpgradeConstraintPolicyCatalogProvided)),
+		oneOf("source.catalog.upgradeConstraintPolicy", string(c.UpgradeConstraintPolicy),
 			string(v1.UpgradeConstraintPolicyCatalogProvided), string(v1.UpgradeConstraintPolicySelfCertified))
 	}
 	if source.Image != nil {
@@ -226,7 +227,7 @@ func checkSpec(path string, spec *v1.ClusterExtensionSpec) config.Problems {
 	if spec.Config != nil {
 		oneOf("config.configType", string(spec.Config.ConfigType), string(v1.ClusterExtensionConfigTypeInline))
 	}
-	oneOf("deletionPolicy", string(cmp.Or(spec.DeletionPolicy, v1.DeletionPolicyKeepData)),
+	oneOf("deletionPolicy", string(spec.DeletionPolicy),
 		string(v1.DeletionPolicyKeepData), string(v1.DeletionPolicyDelete), string(v1.DeletionPolicyOrphan))
 	if minutes := spec.ProgressDeadlineMinutes; minutes != 0 && (minutes < 10 || minutes > 720) {
 		fail("progressDeadlineMinutes", fmt.Sprintf("%d is not between 10 and 720", minutes))
