@@ -78,7 +78,13 @@ func (m *Migrator) readSurvey(ctx context.Context) (map[Key]*Backup, error) {
 		}
 	}
 	roles, err := m.listMetadata(ctx, manifest.ClusterRole.WithVersion("v1"), "", "")
-	grants, grantsErr := m.groupGrants(ctx, roles)
+	if err != nil {
+		return nil, err
+	}
+	grants, err := m.groupGrants(ctx, roles)
+	if err != nil {
+		return nil, err
+	}
 	m.known = &survey{inv: inv, groupGrants: grants, aggregated: map[string][]*object{}, owned: map[string]map[owner][]*object{}}
 	for _, role := range roles {
 		for _, api := range role.OwnerReferences {
@@ -87,7 +93,7 @@ func (m *Migrator) readSurvey(ctx context.Context) (map[Key]*Backup, error) {
 			}
 		}
 	}
-	return backups, errors.Join(err, grantsErr)
+	return backups, nil
 }
 
 // groupGrants finds who holds rights through an OperatorGroup, which a moved operator no longer feeds.
