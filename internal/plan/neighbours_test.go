@@ -13,11 +13,11 @@ import (
 	"olmx.dev/olmx/test/harness"
 )
 
-func TestTheRivalOfEachUnionIsCleared(t *testing.T) {
+func TestTheIncompatibleMemberOfEachUnionIsCleared(t *testing.T) {
 	const pod, container = "spec.template.spec.", "spec.template.spec.containers.0."
 	const patch = `patches: [{target: {kind: Deployment}, merge: {spec: {strategy: {type: Recreate}, template: {spec: {
   securityContext: {seccompProfile: {type: RuntimeDefault}}}}}}}]`
-	for name, tc := range map[string]struct{ path, value, rival string }{
+	for name, tc := range map[string]struct{ path, value, cleared string }{
 		"a variable":      {container + "env.0", `{name: LOG_LEVEL, valueFrom: {fieldRef: {}}}`, `env[name="LOG_LEVEL"].valueFrom`},
 		"a probe":         {container + "livenessProbe", `{tcpSocket: {port: 1}}`, "livenessProbe.tcpSocket"},
 		"a volume":        {pod + "volumes.0", `{name: cache, persistentVolumeClaim: {}}`, `volumes[name="cache"].persistentVolumeClaim`},
@@ -41,11 +41,11 @@ func TestTheRivalOfEachUnionIsCleared(t *testing.T) {
 			c.run(release("1.0.0")).set("Deployment", tc.path, tc.value)
 			steps, err := c.make(c.desire(release("2.0.0")))
 			require.NoError(t, err)
-			if incompatible := changeOf(t, steps, manifest.Deployment).Incompatible; tc.rival == "" {
+			if incompatible := changeOf(t, steps, manifest.Deployment).Incompatible; tc.cleared == "" {
 				assert.Nil(t, incompatible)
 			} else {
 				assert.Equal(t, 1, incompatible.Size())
-				assert.True(t, strings.HasSuffix(incompatible.String(), tc.rival), incompatible.String())
+				assert.True(t, strings.HasSuffix(incompatible.String(), tc.cleared), incompatible.String())
 			}
 		})
 	}

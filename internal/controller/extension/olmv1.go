@@ -28,7 +28,7 @@ import (
 // foreground reaches a CRD at once, whatever finalizers its extension has, so this cannot wait for one.
 func setupDetaching(mgr ctrl.Manager, cluster *kube.Client) error {
 	onePass := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
-	armed := predicate.NewPredicateFuncs(func(obj client.Object) bool { return olmv1.HasFinalizers(obj) })
+	hasFinalizers := predicate.NewPredicateFuncs(func(obj client.Object) bool { return olmv1.HasFinalizers(obj) })
 	watchCRDs := func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 		crds := manifest.CRD.WithVersion("v1").GroupVersion().WithResource("customresourcedefinitions")
 		go observe.Watch(ctx, cluster, crds, "", metav1.ListOptions{LabelSelector: manifest.OwnerKindLabel}, func(_, crd *live.Object) {
@@ -40,7 +40,7 @@ func setupDetaching(mgr ctrl.Manager, cluster *kube.Client) error {
 	}
 	return ctrl.NewControllerManagedBy(mgr).
 		Named("olmv1").
-		Watches(&v1.ClusterCatalog{}, onePass, builder.WithPredicates(armed)).
+		Watches(&v1.ClusterCatalog{}, onePass, builder.WithPredicates(hasFinalizers)).
 		WatchesRawSource(ctrlsource.Func(watchCRDs)).
 		WithOptions(controller.Options{RateLimiter: newBackoff[reconcile.Request](), SkipNameValidation: new(true)}).
 		Complete(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
