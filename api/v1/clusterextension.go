@@ -144,6 +144,9 @@ type ClusterExtensionSpec struct {
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 }
 
+// IsPaused reports whether AnnotationPaused is in effect.
+func (e *ClusterExtension) IsPaused() bool { return e.Annotations[AnnotationPaused] == "true" }
+
 // InlineConfig returns the inline config as JSON, or nil when there is none.
 func (s *ClusterExtensionSpec) InlineConfig() []byte {
 	if s.Config == nil || s.Config.Inline == nil {

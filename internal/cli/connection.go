@@ -98,7 +98,7 @@ func withDefaults(written v1.ClusterExtensionSpec) *v1.ClusterExtensionSpec {
 
 // warnIfPaused says that the controller will not carry out what a preview shows.
 func (c *connection) warnIfPaused(ext *v1.ClusterExtension) {
-	if ext.Annotations[v1.AnnotationPaused] == "true" {
+	if ext.IsPaused() {
 		printWarnings(c.cmd, fmt.Sprintf("%s is paused: nothing changes until the annotation %s is removed", ext.Name, v1.AnnotationPaused))
 	}
 }

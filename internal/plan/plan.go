@@ -17,7 +17,6 @@ import (
 
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
-	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/certs"
 	"olmx.dev/olmx/internal/plan/live"
@@ -158,7 +157,7 @@ func Make(d *Desired, seen *Snapshot, now time.Time) (*Plan, error) {
 		}
 	}
 	p.warnings = slices.Concat(p.localTrafficGaps(), p.scaledDownWarnings(), p.mismatchedRequirements())
-	if !p.annotated(v1.AnnotationPaused) {
+	if !p.Extension.IsPaused() {
 		p.anyway("exemptions", p.planExemptions())
 	}
 	switch terminating := p.terminatingNamespace(); {

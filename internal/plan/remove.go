@@ -25,7 +25,7 @@ func (p *planner) planRemoval() {
 
 	dependents := Dependents(p.Extension, p.History, p.seen.Extensions)
 	switch policy := p.Extension.Spec.DeletionPolicy; {
-	case uninstalling || policy == v1.DeletionPolicyOrphan && !p.annotated(v1.AnnotationPaused):
+	case uninstalling || policy == v1.DeletionPolicyOrphan && !p.Extension.IsPaused():
 		p.Retained = nil
 		if !uninstalling {
 			p.then("dependencies", each(p.seen.Extensions, p.releaseDependency))
@@ -34,7 +34,7 @@ func (p *planner) planRemoval() {
 		for _, g := range []group{definitions, support, budgets, workloads, interceptors} {
 			p.then("orphan", each(p.staleOf(g), p.orphan))
 		}
-	case p.annotated(v1.AnnotationPaused):
+	case p.Extension.IsPaused():
 		p.Purge, p.Paused = false, true
 	case len(dependents) > 0:
 		p.then("dependents", []Task{{Fail{Blocked("%w: %s; remove that first, or annotate this extension %s=true",

@@ -45,7 +45,7 @@ func recordMetrics(ext *v1.ClusterExtension, expiry time.Time) {
 	switch {
 	case !expiry.IsZero():
 		expiryGauge.WithLabelValues(ext.Name).Set(float64(expiry.Unix()))
-	case isReady(ext) && !isPaused(ext):
+	case isReady(ext) && !ext.IsPaused():
 		expiryGauge.DeleteLabelValues(ext.Name) // It has no webhooks, or no longer.
 	}
 }

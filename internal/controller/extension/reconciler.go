@@ -74,7 +74,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		if result = r.remove(ctx, ext); result.removed() {
 			return r.retry(ext, r.setFinalizer(ctx, ext, removeFinalizers))
 		}
-	case isPaused(ext):
+	case ext.IsPaused():
 		result = r.inspect(ctx, ext)
 	default:
 		if err := r.setFinalizer(ctx, ext, controllerutil.AddFinalizer); err != nil {
@@ -91,8 +91,6 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	return ctrl.Result{RequeueAfter: r.requeueAfter(ext, result)}, nil
 }
-
-func isPaused(ext *v1.ClusterExtension) bool { return ext.Annotations[v1.AnnotationPaused] == "true" }
 
 // retry ends a reconcile early, and keeps the errors that are expected out of the log.
 func (r *reconciler) retry(ext *v1.ClusterExtension, err error) (ctrl.Result, error) {

@@ -84,7 +84,7 @@ func Additions(dependent *v1.ClusterExtension, requirements []v1.Requirement, al
 }
 
 func (n need) asksForInstall() bool {
-	return n.Missing && n.dependent.Spec.InstallsDependencies() && n.dependent.DeletionTimestamp == nil && n.dependent.Annotations[v1.AnnotationPaused] != "true"
+	return n.Missing && n.dependent.Spec.InstallsDependencies() && n.dependent.DeletionTimestamp == nil && !n.dependent.IsPaused()
 }
 
 func (r *resolver) explain(needs []need, format string, args ...any) {
