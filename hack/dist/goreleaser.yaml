@@ -27,7 +27,7 @@ sboms:
   - cmd: "@SYFT@"
     documents: ["{{ .ArtifactName }}.spdx.json"]
     args: [scan, --quiet, $artifact, --output, spdx-json=$document]
-    env:
+    env: # goreleaser passes none of its own on.
       - SYFT_CHECK_FOR_APP_UPDATE=false
       - SYFT_GOLANG_SEARCH_LOCAL_MOD_CACHE_LICENSES=true
       - SYFT_GOLANG_LOCAL_MOD_CACHE_DIR={{ .Env.SYFT_GOLANG_LOCAL_MOD_CACHE_DIR }}

@@ -112,7 +112,8 @@ func (r *reconciler) answer(ctx context.Context, resource *unstructured.Unstruct
 	if r.OperandImage == "" {
 		return nil
 	}
-	return r.client.Patch(ctx, r.operand(resource), client.Apply, client.FieldOwner("sample-operator")) //nolint:staticcheck // The typed object is shorter.
+	//nolint:staticcheck // The typed object is shorter.
+	return r.client.Patch(ctx, r.operand(resource), client.Apply, client.FieldOwner("sample-operator"))
 }
 
 func (r *reconciler) finalize(ctx context.Context, resource *unstructured.Unstructured) error {

@@ -27,7 +27,8 @@ func main() {
 	flag.Var(&opts.Identity, install.APIGroupFlag, install.APIGroupUsage)
 	flag.BoolVar(&opts.Node, "node", false, "run a real node, with olmx in pods and the sample catalog loaded")
 	flag.BoolVar(&opts.Samples, "samples", false, "load the sample catalog, as --node does")
-	flag.StringVar(&opts.ControllerBinary, "controller", "", "the controller to run (default: $OLMX_CONTROLLER, or the one beside this program)")
+	flag.StringVar(&opts.ControllerBinary, "controller", "",
+		"the controller to run (default: $OLMX_CONTROLLER, or the one beside this program)")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "Usage: sandbox [flags] [-- flags for the controller]")
 		flag.PrintDefaults()

@@ -72,7 +72,8 @@ func configSchema(models map[string]*spec.Schema) (*schema.Node, error) {
 		"aggregateRoles":    plain("boolean", "Add the operator's APIs to the cluster's admin, edit and view roles."),
 		"operatorCondition": plain("boolean", "Give the operator an OperatorCondition, with which it can hold upgrades."),
 	})
-	root.Schema, root.Title, root.Type, root.Definitions = draft, "olmx inline config", schema.Types{"object"}, c.definitions
+	root.Schema, root.Title = draft, "olmx inline config"
+	root.Type, root.Definitions = schema.Types{"object"}, c.definitions
 	return root, nil
 }
 

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/moby/sys/atomicwriter"
+
 	"olmx.dev/olmx/internal/render"
 	"olmx.dev/olmx/internal/render/config"
 )
@@ -24,19 +26,9 @@ func renderRepeatably(source render.Source, input render.Input) (*render.Result,
 	input.Environment.Generated, _ = os.ReadFile(file) // There is none at first.
 	result, err := render.Render(source, input)
 	if err == nil && result.Chart != nil && !bytes.Equal(result.Chart.Generated, input.Environment.Generated) {
-		_ = replaceFile(file, result.Chart.Generated) // Without a usable cache, nothing is kept.
+		// Without a usable cache, nothing is kept.
+		_ = os.MkdirAll(filepath.Dir(file), 0o700)
+		_ = atomicwriter.WriteFile(file, result.Chart.Generated, 0o600)
 	}
 	return result, err
-}
-
-// replaceFile writes a file whole or not at all, and for its owner alone.
-func replaceFile(name string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(name), 0o700); err != nil {
-		return err
-	}
-	draft := fmt.Sprintf("%s.%d", name, os.Getpid())
-	if err := os.WriteFile(draft, data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(draft, name)
 }

@@ -1,13 +1,14 @@
 package pins
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/moby/sys/atomicwriter"
 
 	"olmx.dev/olmx/internal/format/yamlfile"
 )
@@ -75,14 +76,5 @@ func replaceFile(name string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	next, err := os.CreateTemp(filepath.Dir(name), ".olmx-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(next.Name())
-	_, err = next.Write(data)
-	if err := errors.Join(err, next.Chmod(info.Mode().Perm()), next.Close()); err != nil {
-		return err
-	}
-	return os.Rename(next.Name(), name)
+	return atomicwriter.WriteFile(name, data, info.Mode().Perm())
 }

@@ -36,7 +36,9 @@ type Options struct {
 	Catalogs     *catalog.Store
 	// AppliedPolicies are taken to be on the cluster, in place of any of their names.
 	AppliedPolicies []*v1alpha1.ClusterExtensionPolicy
-	Cache           *ledger.Cache
+	// AssumesRequirements is for a forecast without a cluster, where nobody knows what is there already.
+	AssumesRequirements bool
+	Cache               *ledger.Cache
 	// Pull gets a bundle that the ledger lacks, on behalf of an extension. It may answer plan.ErrPulling.
 	Pull func(ctx context.Context, ext *v1.ClusterExtension, ref string) (Pulled, error)
 	// Verify checks an image's signatures. It may answer plan.ErrPulling. Without it, only recorded signers count.

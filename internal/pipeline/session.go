@@ -41,7 +41,9 @@ func (p *Pipeline) newSession(ctx context.Context, cluster Cluster, ext *v1.Clus
 		Pipeline: p, cluster: cluster, began: p.commits.now(),
 		plans: map[string]*plan.Plan{}, bundles: map[string]render.Source{},
 	}
-	s.Group = choose.Group{Subject: ext, Catalogs: p.Catalogs, Now: p.Clock.Now(), Facts: choose.Facts{}}
+	s.Group = choose.Group{
+		Subject: ext, Catalogs: p.Catalogs, Now: p.Clock.Now(), Facts: choose.Facts{}, RequirementsMet: p.AssumesRequirements,
+	}
 	if s.Moves, err = cluster.Moves(ctx); err != nil {
 		return nil, err
 	}

@@ -112,7 +112,7 @@ func (p *Plan) changesOnlyCAs(change Change) bool {
 func clientConfigs(obj manifest.Object, namespace, service string) []string {
 	var paths []string
 	switch {
-	case obj.Is(manifest.CRD):
+	case obj.Is(manifest.CRD) && bytes.Contains(obj.Body, []byte(`"clientConfig"`)): // Get would parse all of it.
 		paths = []string{"spec.conversion.webhook.clientConfig"}
 	case obj.Is(manifest.APIService):
 		paths = []string{"spec"}

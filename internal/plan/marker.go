@@ -25,6 +25,7 @@ func (p *planner) marker(stale []manifest.Ref) string {
 		Notes: release.Notes{
 			Failures: notes.Failures, Generated: notes.Generated, ConfigHash: notes.ConfigHash, Edited: notes.Edited,
 			Policies: notes.Policies, MissingPolicies: notes.MissingPolicies,
+			Approved: notes.Approved, UsedPasses: notes.UsedPasses,
 		},
 	}
 	for _, obj := range p.Revision.Objects {

@@ -30,7 +30,7 @@ func (p *planner) planConditions() error {
 		return nil
 	}
 	if head := p.History.Head; p.IsNew() && head != nil && head.Bundle.Name == p.Revision.Bundle.Name {
-		p.Revision.Hold = head.Hold
+		p.Revision.OperatorCondition = head.OperatorCondition
 	}
 	for _, obj := range p.Stale {
 		if err := p.planCondition(obj, false); err != nil {
@@ -54,13 +54,13 @@ func (p *planner) planCondition(obj *live.Object, isRevisions bool) error {
 		return err
 	}
 	patch := conditionPatch{Metadata: metadataPatch{ResourceVersion: obj.ResourceVersion}}
-	if hold := p.Revision.Hold; isRevisions && isLost(hold, &condition) {
-		patch.Spec.Conditions = slices.Concat(condition.Spec.Conditions, hold.Conditions)
-		patch.Spec.Overrides = slices.Concat(condition.Spec.Overrides, hold.Overrides)
+	if recorded := p.Revision.OperatorCondition; isRevisions && isLost(recorded, &condition) {
+		patch.Spec.Conditions = slices.Concat(condition.Spec.Conditions, recorded.Conditions)
+		patch.Spec.Overrides = slices.Concat(condition.Spec.Overrides, recorded.Overrides)
 		p.anyway("conditions", []Task{{Patch{Ref: obj.Ref, JSON: toJSON(patch), Manager: CarrierManager}}})
 		return nil
-	} else if now := holdOf(&condition); isRevisions && !equality.Semantic.DeepEqual(hold, now) {
-		p.Revision.Hold, p.Amended = now, true
+	} else if now := recordOf(&condition); isRevisions && !equality.Semantic.DeepEqual(recorded, now) {
+		p.Revision.OperatorCondition, p.Amended = now, true
 	}
 	var changed bool
 	patch.Status = *condition.Status.DeepCopy()
@@ -79,28 +79,28 @@ func upgradeable(lists ...[]metav1.Condition) []metav1.Condition {
 	return filter(slices.Concat(lists...), func(c metav1.Condition) bool { return c.Type == operatorsv2.Upgradeable })
 }
 
-// holdOf returns nil unless the condition holds upgrades back. The admin's override comes first.
-func holdOf(condition *operatorsv2.OperatorCondition) *release.Hold {
+// recordOf returns nil unless the condition holds upgrades back. The admin's override comes first.
+func recordOf(condition *operatorsv2.OperatorCondition) *release.OperatorCondition {
 	spec := condition.Spec
 	said := upgradeable(spec.Overrides, spec.Conditions)
 	if len(said) == 0 || said[0].Status != metav1.ConditionFalse {
 		return nil
 	}
-	return &release.Hold{
+	return &release.OperatorCondition{
 		UID: condition.UID, Conditions: upgradeable(spec.Conditions), Overrides: upgradeable(spec.Overrides),
 	}
 }
 
 // isLost reports whether a condition was made anew since the hold, and nobody has said anything in it yet.
-func isLost(hold *release.Hold, condition *operatorsv2.OperatorCondition) bool {
-	return hold != nil && hold.UID != condition.UID &&
+func isLost(recorded *release.OperatorCondition, condition *operatorsv2.OperatorCondition) bool {
+	return recorded != nil && recorded.UID != condition.UID &&
 		len(upgradeable(condition.Spec.Overrides, condition.Spec.Conditions)) == 0
 }
 
 // checkRecordedHold blocks an upgrade that only the loss of the OperatorCondition, or of its CRD, would let through.
 func (p *planner) checkRecordedHold() error {
 	head := p.History.Head
-	if head == nil || head.Hold == nil || !head.WasHealthy() {
+	if head == nil || head.OperatorCondition == nil || !head.WasHealthy() {
 		return nil
 	}
 	for _, obj := range head.Objects {
@@ -113,8 +113,8 @@ func (p *planner) checkRecordedHold() error {
 				return err
 			}
 		}
-		said := upgradeable(head.Hold.Overrides, head.Hold.Conditions)
-		if len(said) > 0 && isLost(head.Hold, &condition) {
+		said := upgradeable(head.OperatorCondition.Overrides, head.OperatorCondition.Conditions)
+		if len(said) > 0 && isLost(head.OperatorCondition, &condition) {
 			return Blocked("the operator holds upgrades back (%s: %s); an entry in spec.overrides of %s overrules it",
 				said[0].Reason, said[0].Message, obj.Ref)
 		}

@@ -161,7 +161,8 @@ func (o *Operator) WithAdmission(group, resource string) *Operator {
 func (o *Operator) Guarding(group, resource string) *Operator {
 	webhooks := o.WithAdmission(group, resource).CSV.Spec.WebhookDefinitions
 	last := &webhooks[len(webhooks)-1]
-	last.GenerateName, last.Rules[0].Operations = resource+"."+o.Group(), []admissionv1.OperationType{admissionv1.OperationAll}
+	last.GenerateName = resource + "." + o.Group()
+	last.Rules[0].Operations = []admissionv1.OperationType{admissionv1.OperationAll}
 	return o
 }
 

@@ -85,7 +85,7 @@ func (m *migrator) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-func (m *migrator) check() []*olmv0.Plan {
+func (m *migrator) check() []*olmv0.SubscriptionPlan {
 	plans, err := m.Check(ctx, m.keys)
 	require.NoError(m.t, err)
 	return plans
@@ -104,7 +104,7 @@ func (m *migrator) rollback(limit int) bool {
 	return m.run(plans, m.Rollback, limit)
 }
 
-func (m *migrator) run(plans []*olmv0.Plan, do func(context.Context, *olmv0.Plan) error, limit int) bool {
+func (m *migrator) run(plans []*olmv0.SubscriptionPlan, do func(context.Context, *olmv0.SubscriptionPlan) error, limit int) bool {
 	m.t.Helper()
 	m.writes, m.limit = nil, limit
 	defer func() { m.limit = 0 }()

@@ -103,7 +103,7 @@ func TestARollbackOfAllRevivesNoUninstalledOperator(t *testing.T) {
 		f.extension().Edit(harness.Policy(policy)).Delete()
 		plans, err := m.PlanRollback(ctx, nil, nil)
 		require.NoError(t, err)
-		plan := plans[slices.IndexFunc(plans, func(plan *olmv0.Plan) bool { return plan.Subscription == f.key() })]
+		plan := plans[slices.IndexFunc(plans, func(plan *olmv0.SubscriptionPlan) bool { return plan.Subscription == f.key() })]
 		assert.Equal(t, uninstalled, plan.Uninstalled)
 		require.NoError(t, m.Rollback(ctx, plan))
 		assert.Equal(t, !uninstalled, exists(t, csvKind, f.Namespace, f.csv.Name))

@@ -50,7 +50,8 @@ func imageOf(binary, name, architecture string, helpers map[string][]byte, args 
 	if err != nil {
 		return nil, err
 	}
-	return static.Program{Name: name, Architecture: architecture, Binary: data, Args: args, Helpers: helpers}.Image(gzip.NoCompression)
+	program := static.Program{Name: name, Architecture: architecture, Binary: data, Args: args, Helpers: helpers}
+	return program.Image(gzip.NoCompression)
 }
 
 // push returns the image by digest.

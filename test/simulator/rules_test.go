@@ -111,7 +111,7 @@ func (w *world) checkApply(steps *plan.Plan, obj manifest.Object, current *live.
 			"rule 1: %s loses %s, in which resources may be stored", obj.Name, stored.Str)
 	}
 	if obj.Get(storageVersion).Str > current.Get(storageVersion).Str {
-		pods := w.objects[manifest.ID{GroupKind: manifest.Deployment, Namespace: steps.Revision.Namespace, Name: steps.Revision.Bundle.Package}]
+		pods := w.objects[w.deploymentOf(steps.Extension.Name)]
 		isReady := pods != nil && pods.Workload.Waiting == "" && strings.Contains(string(pods.JSON), steps.Revision.Bundle.Digest)
 		require.True(w.t, isReady, "rule 1: the storage version of %s moves before the new pods are ready", obj.Name)
 	}
@@ -186,8 +186,11 @@ func (w *world) checkOwnDeletion(ext *v1.ClusterExtension) {
 func (w *world) checkRestored(backup map[string]*v1.ClusterExtension) {
 	for name, before := range backup {
 		require.Equal(w.t, before.Spec.Source, w.extensions[name].Spec.Source, "rule 9: the source of %s has changed", name)
-		// Without the ledger, a config that is not the spec's is lost.
-		if w.installed[name] != nil && (w.head(name) != nil || w.configs[name] == config.Hash(before.InlineConfig())) {
+		// Without the ledger, a config that is not the spec's is lost. The operator is then left as it is, and a removal
+		// takes it for an earlier extension's.
+		if w.head(name) == nil && w.configs[name] != config.Hash(before.InlineConfig()) {
+			w.unaccounted[name] = true
+		} else if w.installed[name] != nil {
 			require.NotNil(w.t, w.last[name].Applied.Head, "rule 9: %s is left unrepaired\n%s", name, w.describe())
 		}
 	}

@@ -96,6 +96,8 @@ func (w *world) nextAction() (string, func()) {
 		case last.Skippable != "" && w.isBroken(i, last.Skippable) && w.extensions[name].Annotations[v1.AnnotationSkip] == "" &&
 			w.extensions[name].Spec.Source.Catalog.Version == "" && !isGenerated(w.extensions[name]):
 			return name, func() { w.run(Event{Kind: "wait"}); w.annotate(name, v1.AnnotationSkip, last.Skippable) }
+		case last.Hold == nil && last.RetryOn == name && last.Problem.OfKind(choose.Blocked):
+			return name, func() { w.t.Logf("retry the config of %s", name); w.retry(e) }
 		case last.Hold == nil:
 		case last.Hold.Reason == v1.PendingApprovalRequired:
 			return name, func() { w.t.Logf("approve %s", name); w.approve(e) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -180,7 +181,10 @@ func (w *world) reconcile(name string) {
 			Bundle: v1.BundleMetadata{Name: b.Name, Version: b.Version}, Revision: int64(installed.Revision),
 			Package: b.Package, Image: b.Pinned, Defaults: installed.DefaultsHash,
 		}
-		w.extensions[name] = &updated
+		if !reflect.DeepEqual(w.extensions[name].Status, updated.Status) {
+			w.extensions[name] = &updated
+			w.writes++
+		}
 	}
 }
 
@@ -213,12 +217,20 @@ const longestDelay = 2 * time.Minute
 // settle runs the controller and the pods until neither has anything to do.
 func (w *world) settle(choice int) {
 	const maxRounds = 200
+	// idleAt has the count of writes at which an extension's reconcile has changed nothing. Another would do the same.
+	idleAt := map[string]int{}
 	for range maxRounds {
 		before := w.writes
 		for _, name := range w.inOrder(choice) {
-			w.reconcile(name)
+			if at, idle := idleAt[name]; !idle || at < w.writes {
+				idleAt[name] = w.writes
+				w.reconcile(name)
+			}
 		}
-		if w.runPods() || w.writes > before {
+		if w.runPods() {
+			w.writes++
+		}
+		if w.writes > before {
 			continue
 		}
 		wake := w.nextWake()
@@ -227,6 +239,7 @@ func (w *world) settle(choice int) {
 			return
 		}
 		w.clock.SetTime(wake)
+		clear(idleAt)
 	}
 	require.Fail(w.t, "the controller never comes to rest", w.describe())
 }

@@ -62,12 +62,14 @@ func (p Program) Image(level int) (ociv1.Image, error) {
 		return nil, err
 	}
 	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
-	base, err = mutate.ConfigFile(base,
-		&ociv1.ConfigFile{OS: "linux", Architecture: p.Architecture, RootFS: ociv1.RootFS{Type: "layers"}, Config: ociv1.Config{
+	base, err = mutate.ConfigFile(base, &ociv1.ConfigFile{
+		OS: "linux", Architecture: p.Architecture, RootFS: ociv1.RootFS{Type: "layers"},
+		Config: ociv1.Config{
 			Entrypoint: append([]string{"/" + p.Name}, p.Args...),
 			User:       user,
 			Labels:     map[string]string{"org.opencontainers.image.title": p.Name},
-		}})
+		},
+	})
 	if err != nil {
 		return nil, err
 	}

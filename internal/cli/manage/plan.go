@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cli/connect"
@@ -154,15 +153,13 @@ func (r *reviewer) planOffline(pkg string, wanted *newExtension, catalogs []stri
 			Package: pkg, Name: found.Name, Version: found.Version, Release: found.Release, Image: found.Image,
 		}
 	}
-	r.engine = pipeline.New(pipeline.Options{Cluster: pipeline.Offline(), Catalogs: store})
+	r.engine = pipeline.New(pipeline.Options{Cluster: pipeline.Offline(), Catalogs: store, AssumesRequirements: true})
 	if err := r.useRegistries(); err != nil {
 		return nil, err
 	}
 	if err := r.engine.AssumeInstalled(r.cmd.Context(), ext, installed); err != nil {
 		return nil, err
 	}
-	// Without a cluster, nobody knows what is there already.
-	metav1.SetMetaDataAnnotation(&ext.ObjectMeta, v1.AnnotationIgnoreRequirements, "true")
 	return r.review(ext)
 }
 

@@ -202,7 +202,8 @@ func (p *upgradePlan) setObstacle(problem *choose.Problem, b release.Bundle) {
 		for _, right := range refusal.Rights {
 			rule := right.Rule()
 			role.WithRules(rbacv1ac.PolicyRule().WithVerbs(rule.Verbs...).WithAPIGroups(rule.APIGroups...).
-				WithResources(rule.Resources...).WithResourceNames(rule.ResourceNames...).WithNonResourceURLs(rule.NonResourceURLs...))
+				WithResources(rule.Resources...).WithResourceNames(rule.ResourceNames...).
+				WithNonResourceURLs(rule.NonResourceURLs...))
 		}
 		text, _ := yaml.Marshal(role) // It is an API type.
 		p.EnoughRole = string(text)

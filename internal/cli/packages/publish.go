@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/moby/sys/atomicwriter"
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
@@ -235,10 +236,5 @@ func replaceFile(name string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err
 	}
-	draft := name + ".new"
-	defer os.Remove(draft)
-	if err := os.WriteFile(draft, data, 0o644); err != nil {
-		return err
-	}
-	return os.Rename(draft, name)
+	return atomicwriter.WriteFile(name, data, 0o644)
 }

@@ -81,7 +81,7 @@ func (m *migration) connect(args []string) (names []olmv0.Key, _ error) {
 	return names, nil
 }
 
-func (m *migration) check(args []string) ([]*olmv0.Plan, error) {
+func (m *migration) check(args []string) ([]*olmv0.SubscriptionPlan, error) {
 	names, err := m.connect(args)
 	if err != nil {
 		return nil, err
@@ -114,13 +114,17 @@ func (m *migration) check(args []string) ([]*olmv0.Plan, error) {
 
 // execute does the plans that are ready. One that fails holds back only those that must follow it.
 func (m *migration) execute(
-	plans []*olmv0.Plan, do func(context.Context, *olmv0.Plan) error, done func(*olmv0.Plan) string,
+	plans []*olmv0.SubscriptionPlan,
+	do func(context.Context, *olmv0.SubscriptionPlan) error,
+	done func(*olmv0.SubscriptionPlan) string,
 ) error {
 	for _, plan := range plans {
 		if !plan.Ready {
 			continue
 		}
-		i := slices.IndexFunc(plan.After, func(first *olmv0.Plan) bool { return first.Err != nil || !first.Ready })
+		i := slices.IndexFunc(plan.After, func(first *olmv0.SubscriptionPlan) bool {
+			return first.Err != nil || !first.Ready
+		})
 		if i >= 0 {
 			plan.Err = fmt.Errorf("left alone, since %s had to go first", plan.After[i].Subscription)
 		} else {
@@ -134,7 +138,7 @@ func (m *migration) execute(
 		case plan.Ready:
 			ui.PrintLine(m.cmd.OutOrStdout(), "%s: %s", plan.Subscription, done(plan))
 		default:
-			printPlans(m.cmd.ErrOrStderr(), []*olmv0.Plan{plan})
+			printPlans(m.cmd.ErrOrStderr(), []*olmv0.SubscriptionPlan{plan})
 		}
 		if m.cmd.Context().Err() != nil {
 			break
@@ -144,7 +148,7 @@ func (m *migration) execute(
 }
 
 // exitError turns plans into an exit code.
-func exitError(plans []*olmv0.Plan) error {
+func exitError(plans []*olmv0.SubscriptionPlan) error {
 	var failed []string
 	for _, plan := range plans {
 		if plan.Err != nil {
@@ -155,7 +159,7 @@ func exitError(plans []*olmv0.Plan) error {
 		return fmt.Errorf("not finished with %s; once the cause is gone, run the command again",
 			strings.Join(failed, ", "))
 	}
-	if slices.ContainsFunc(plans, func(plan *olmv0.Plan) bool { return !plan.Ready }) {
+	if slices.ContainsFunc(plans, func(plan *olmv0.SubscriptionPlan) bool { return !plan.Ready }) {
 		return ui.ErrReported
 	}
 	return nil
@@ -186,7 +190,7 @@ func newMigrateCheckCommand() *cobra.Command {
 			return err
 		}
 		if *output == "json" {
-			err = ui.PrintJSON(cmd.OutOrStdout(), append([]*olmv0.Plan{}, plans...))
+			err = ui.PrintJSON(cmd.OutOrStdout(), append([]*olmv0.SubscriptionPlan{}, plans...))
 		} else {
 			printPlans(cmd.OutOrStdout(), plans)
 		}
@@ -229,7 +233,7 @@ After an interruption, run it again, or run "olmx migrate rollback".`,
 			return err
 		}
 		printPlans(cmd.ErrOrStderr(), plans)
-		moving := slices.DeleteFunc(slices.Clone(plans), func(plan *olmv0.Plan) bool {
+		moving := slices.DeleteFunc(slices.Clone(plans), func(plan *olmv0.SubscriptionPlan) bool {
 			return !plan.Ready || plan.Moved
 		})
 		if len(moving) == 0 {
@@ -244,7 +248,7 @@ After an interruption, run it again, or run "olmx migrate rollback".`,
 			}
 			m.Copy = func(b *olmv0.Backup) error { return appendBackup(*file, b) }
 		}
-		return m.execute(plans, m.Apply, func(plan *olmv0.Plan) string {
+		return m.execute(plans, m.Apply, func(plan *olmv0.SubscriptionPlan) string {
 			return "moved to the ClusterExtension " + plan.Extension.Name
 		})
 	}
@@ -308,7 +312,7 @@ With --from helm it gives one NAMESPACE/RELEASE back to Helm, at the version tha
 			case plan.Uninstalled:
 				ui.PrintLine(cmd.ErrOrStderr(), "%s: passed over, since it has been uninstalled", plan.Subscription)
 			case !plan.Ready:
-				printPlans(cmd.ErrOrStderr(), []*olmv0.Plan{plan})
+				printPlans(cmd.ErrOrStderr(), []*olmv0.SubscriptionPlan{plan})
 			case *dryRun:
 				ui.PrintLine(cmd.OutOrStdout(), "%s: ready; returns to OLMv0", plan.Subscription)
 				ui.PrintIndented(cmd.OutOrStdout(), plan.Findings.Lines())
@@ -317,8 +321,8 @@ With --from helm it gives one NAMESPACE/RELEASE back to Helm, at the version tha
 		if *dryRun {
 			return exitError(plans)
 		}
-		plans = slices.DeleteFunc(plans, func(plan *olmv0.Plan) bool { return plan.Uninstalled })
-		return m.execute(plans, m.Rollback, func(plan *olmv0.Plan) string {
+		plans = slices.DeleteFunc(plans, func(plan *olmv0.SubscriptionPlan) bool { return plan.Uninstalled })
+		return m.execute(plans, m.Rollback, func(plan *olmv0.SubscriptionPlan) string {
 			said := append([]string{"returned to OLMv0"}, plan.Notes...)
 			if plan.Unconfirmed {
 				said = append(said, "OLMv0 has not looked at the CSV, so the backup stays; check that OLMv0 runs")
@@ -359,7 +363,7 @@ func readBackups(name string) (map[olmv0.Key]*olmv0.Backup, error) {
 	return backups, nil
 }
 
-func printPlans(w io.Writer, plans []*olmv0.Plan) {
+func printPlans(w io.Writer, plans []*olmv0.SubscriptionPlan) {
 	for _, plan := range plans {
 		ui.PrintLine(w, "%s: %s", plan.Subscription, headline(plan))
 		ui.PrintIndented(w, plan.Findings.Lines())
@@ -369,7 +373,7 @@ func printPlans(w io.Writer, plans []*olmv0.Plan) {
 	}
 }
 
-func headline(plan *olmv0.Plan) string {
+func headline(plan *olmv0.SubscriptionPlan) string {
 	switch {
 	case !plan.Ready:
 		return "not ready"

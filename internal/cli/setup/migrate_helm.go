@@ -45,7 +45,7 @@ func (m *migration) connectToHelm(args []string) (migrator helm.Migrator, name t
 	return helm.Migrator{Pipeline: engine}, name, err
 }
 
-func (m *migration) checkHelm(args []string, flags helmFlags) (helm.Migrator, *helm.Plan, error) {
+func (m *migration) checkHelm(args []string, flags helmFlags) (helm.Migrator, *helm.ReleasePlan, error) {
 	_, isRepository := chart.ParseRef(chart.Highest(*flags.repository, "chart", "").String())
 	if !isRepository || *flags.from != fromHelm {
 		return helm.Migrator{}, nil, ui.Usagef("--from helm goes with --repository, which starts with oci:// or https://")
@@ -74,7 +74,7 @@ func (m *migration) showHelmCheck(args []string, flags helmFlags, format string)
 		return err
 	}
 	if format == "json" {
-		err = ui.PrintJSON(m.cmd.OutOrStdout(), []*helm.Plan{plan})
+		err = ui.PrintJSON(m.cmd.OutOrStdout(), []*helm.ReleasePlan{plan})
 	} else {
 		printHelmPlan(m.cmd.OutOrStdout(), plan)
 	}
@@ -105,7 +105,7 @@ func (m *migration) applyHelm(args []string, flags helmFlags, yes bool) error {
 	return nil
 }
 
-func printHelmPlan(w io.Writer, plan *helm.Plan) {
+func printHelmPlan(w io.Writer, plan *helm.ReleasePlan) {
 	switch ext := plan.Extension; {
 	case !plan.Ready:
 		ui.PrintLine(w, "%s: not ready", plan.Release)

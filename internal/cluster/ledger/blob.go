@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 	"strconv"
 	"sync"
@@ -49,6 +50,17 @@ func compress(write func(io.Writer)) []byte {
 	_ = compressor.Close()
 	compressor.Reset(nil)
 	return out.Bytes()
+}
+
+// maxDecompressedBytes is well above what olmx stores. Helm's records are in the reach of tenants.
+const maxDecompressedBytes = 256 << 20
+
+func decompress(compressed io.Reader) ([]byte, error) {
+	reader, err := gzip.NewReader(compressed)
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(http.MaxBytesReader(nil, reader, maxDecompressedBytes))
 }
 
 // putBlob stores what content returns, unless the blob is there already.
@@ -95,11 +107,7 @@ func (l *Ledger) getBlob(ctx context.Context, extension, id string) ([]byte, err
 		count, _ = strconv.Atoi(secret.Annotations[partsAnnotation]) // If it is damaged, gzip notices.
 		parts = append(parts, bytes.NewReader(secret.Data[blobKey]))
 	}
-	var data []byte
-	reader, err := gzip.NewReader(io.MultiReader(parts...))
-	if err == nil {
-		data, err = io.ReadAll(reader)
-	}
+	data, err := decompress(io.MultiReader(parts...))
 	if err != nil {
 		return nil, fmt.Errorf("%w or damaged: %w", errNoBlob, err)
 	}

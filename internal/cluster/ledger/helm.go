@@ -2,20 +2,14 @@ package ledger
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"strconv"
 	"strings"
 
 	"helm.sh/helm/v3/pkg/chart"
 	helm "helm.sh/helm/v3/pkg/release"
 	helmtime "helm.sh/helm/v3/pkg/time"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/release"
@@ -33,7 +27,6 @@ const (
 		"or holds secret values. olmx keeps its objects and its\n" +
 		"# config in the Secrets whose names start with %s.\n"
 	maxNameLength = 53
-	releaseKey    = "release"
 )
 
 var errNewerFormat = errors.New("it was written by a newer olmx")
@@ -70,40 +63,6 @@ func toHelm(rev *release.Revision, namespace, spilledTo string) (*helm.Release, 
 		Annotations: map[string]string{recordAnnotation: string(record)},
 	}}
 	return stored, nil
-}
-
-func releaseSecret(name string, number int) string {
-	return fmt.Sprintf("sh.helm.release.v1.%s.v%d", name, number)
-}
-
-// toSecret stores a release as Helm's driver does, which also reads it. That driver's own writes take no context and no
-// resourceVersion, and spend most of a config change's time on the strongest compression.
-func toSecret(stored *helm.Release) (*corev1.Secret, error) {
-	rest := *stored
-	rest.Manifest = ""
-	data, err := json.Marshal(rest)
-	if err != nil {
-		return nil, fmt.Errorf("encode the revision: %w", err)
-	}
-	// The manifest may have megabytes, so it is quoted piece by piece.
-	compressed := compress(func(w io.Writer) {
-		_, _ = io.WriteString(w, `{"manifest":"`)
-		for line := range strings.Lines(stored.Manifest) {
-			quoted, _ := json.Marshal(line) // A string always encodes.
-			_, _ = w.Write(quoted[1 : len(quoted)-1])
-		}
-		_, _ = fmt.Fprintf(w, `",%s`, data[1:])
-	})
-	own := labels.Set{
-		"owner": "helm", "name": stored.Name, "status": stored.Info.Status.String(), "version": strconv.Itoa(stored.Version),
-	}
-	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: releaseSecret(stored.Name, stored.Version), Labels: labels.Merge(stored.Labels, own),
-		},
-		Type: "helm.sh/release.v1",
-		Data: map[string][]byte{releaseKey: base64.StdEncoding.AppendEncode(nil, compressed)},
-	}, nil
 }
 
 // fromHelm reads a release. spilled is the blob that holds the rest of it, if it has one.

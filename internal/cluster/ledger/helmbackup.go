@@ -71,7 +71,7 @@ func DecodeHelmRecord(record *live.Object) (*helm.Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	return decodeRelease(secret)
+	return fromSecret(secret), nil
 }
 
 func asSecret(record *live.Object) (*corev1.Secret, error) {

@@ -34,7 +34,7 @@ func (l *Ledger) HelmBackups(ctx context.Context, name types.NamespacedName) (ba
 	for _, secret := range list.Items {
 		backup := HelmBackup{secret: secret}
 		_ = json.Unmarshal([]byte(secret.Annotations[helmBackupAnnotation]), &backup.origin) // Then it has no namespace.
-		backup.Release, _ = decodeRelease(&secret)
+		backup.Release = fromSecret(&secret)
 		isWhole := backup.Release != nil && backup.Release.Info != nil && backup.Release.Chart != nil
 		if isWhole && backup.origin.Format == helmBackupFormat && backup.origin.Namespace == name.Namespace {
 			backups = append(backups, backup)

@@ -11,7 +11,6 @@ import (
 	"sync"
 
 	helm "helm.sh/helm/v3/pkg/release"
-	"helm.sh/helm/v3/pkg/storage/driver"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -244,27 +243,7 @@ func (l *Ledger) readRelease(ctx context.Context, extension string, e entry) (_ 
 	if err != nil {
 		return nil, fmt.Errorf("read the ledger: %w", err)
 	}
-	return decodeRelease(secret)
-}
-
-// decodeRelease returns nil for a Secret that is damaged.
-func decodeRelease(secret *corev1.Secret) (*helm.Release, error) {
-	// Helm's Get panics on a Secret that it cannot decode, where its List leaves it out.
-	releases, err := driver.NewSecrets(oneSecret{secret: secret}).List(func(*helm.Release) bool { return true })
-	if err != nil || len(releases) == 0 {
-		return nil, err
-	}
-	return releases[0], nil
-}
-
-// oneSecret lets Helm decode a Secret that is at hand.
-type oneSecret struct {
-	corev1client.SecretInterface
-	secret *corev1.Secret
-}
-
-func (s oneSecret) List(context.Context, metav1.ListOptions) (*corev1.SecretList, error) {
-	return &corev1.SecretList{Items: []corev1.Secret{*s.secret}}, nil
+	return fromSecret(secret), nil
 }
 
 // Extensions returns the names of those that have revisions.

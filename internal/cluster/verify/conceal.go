@@ -36,7 +36,9 @@ func concealText(text string, hidden []string) string {
 }
 
 // concealMap returns a copy. Its hidden keys are numbered, so that they stay apart.
-func concealMap[Value any](all map[string]Value, hidden []string, conceal func(Value, []string) Value) map[string]Value {
+func concealMap[Value any](
+	all map[string]Value, hidden []string, conceal func(Value, []string) Value,
+) map[string]Value {
 	shown, masked := maps.Clone(all), 0
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		value := conceal(all[key], hidden)

@@ -8,6 +8,7 @@ import (
 
 	masterminds "github.com/Masterminds/semver/v3"
 	blang "github.com/blang/semver/v4"
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
 // order places a bundle among its package's others.
@@ -52,15 +53,22 @@ func compareReleasePart(a, b string) int {
 // versionRange is a user's range. The zero value holds every version, pre-releases too.
 type versionRange struct{ constraints *masterminds.Constraints }
 
+// parsedRanges spares the regular expressions, which take most of a resolution's time.
+var parsedRanges, _ = lru.New[string, versionRange](64) // It fails only for a size below one.
+
 func parseRange(text string) (versionRange, error) {
 	if strings.TrimSpace(text) == "" {
 		return versionRange{}, nil
+	}
+	if parsed, known := parsedRanges.Get(text); known {
+		return parsed, nil
 	}
 	constraints, err := masterminds.NewConstraint(strings.TrimSpace(text))
 	if err != nil {
 		return versionRange{}, fmt.Errorf("%q is not a version range: write a version such as 1.2.3, "+
 			"or a range such as 1.2.x, ~1.2, ^1 or \">=1.2, <2\"", text)
 	}
+	parsedRanges.Add(text, versionRange{constraints})
 	return versionRange{constraints}, nil
 }
 

@@ -5,10 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/controller/policy"
@@ -58,10 +56,9 @@ func (r *reconciler) cachedPolicies(ctx context.Context) ([]*v1alpha1.ClusterExt
 
 // onPolicyChange wakes every extension, since a selector may have changed.
 func (r *reconciler) onPolicyChange() handler.Funcs {
-	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 	return handler.Funcs{
-		CreateFunc: func(context.Context, event.CreateEvent, queue) { r.triggers.wakeAll() },
-		UpdateFunc: func(context.Context, event.UpdateEvent, queue) { r.triggers.wakeAll() },
-		DeleteFunc: func(context.Context, event.DeleteEvent, queue) { r.triggers.wakeAll() },
+		CreateFunc: func(context.Context, event.CreateEvent, requestQueue) { r.triggers.wakeAll() },
+		UpdateFunc: func(context.Context, event.UpdateEvent, requestQueue) { r.triggers.wakeAll() },
+		DeleteFunc: func(context.Context, event.DeleteEvent, requestQueue) { r.triggers.wakeAll() },
 	}
 }

@@ -30,6 +30,7 @@ import (
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/image"
 	"olmx.dev/olmx/internal/controller/openshift"
+	"olmx.dev/olmx/internal/controller/policy"
 	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan/live"
@@ -56,6 +57,8 @@ type Options struct {
 	OnLead func(pipeline.Cluster)
 }
 
+type requestQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
 // Setup adds the reconciler to a manager.
 func Setup(mgr ctrl.Manager, opts Options) error {
 	cluster, err := kube.New(mgr.GetConfig())
@@ -77,25 +80,25 @@ func Setup(mgr ctrl.Manager, opts Options) error {
 
 		dryRunBackoff: newDryRunBackoff(),
 	}
-	start := func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	start := func(ctx context.Context, queue requestQueue) error {
 		r.start(ctx, cluster, queue, opts)
 		return nil
 	}
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1.ClusterExtension{}, builder.WithPredicates(predicate.Funcs{UpdateFunc: needsReconcile})).
 		Watches(&v1.ClusterExtension{}, handler.Funcs{
-			CreateFunc: func(_ context.Context, e event.CreateEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+			CreateFunc: func(_ context.Context, e event.CreateEvent, _ requestQueue) {
 				if !e.IsInInitialList {
 					r.triggers.extensionChanged(e.Object)
 				}
 			},
-			UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+			UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ requestQueue) {
 				r.written.observe(e.ObjectNew)
 				if mattersToOthers(e.ObjectOld.(*v1.ClusterExtension), e.ObjectNew.(*v1.ClusterExtension)) {
 					r.triggers.extensionChanged(e.ObjectNew)
 				}
 			},
-			DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+			DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ requestQueue) {
 				r.triggers.extensionChanged(e.Object)
 			},
 		}).
@@ -152,15 +155,8 @@ func (r *reconciler) start(
 	go r.watchLedger(ctx, cluster, opts.Namespace)
 }
 
-// cachedExtensions returns the cache's own objects, which must not be changed.
 func (r *reconciler) cachedExtensions(ctx context.Context) ([]*v1.ClusterExtension, error) {
-	var list v1.ClusterExtensionList
-	err := r.client.List(ctx, &list, client.UnsafeDisableDeepCopy)
-	extensions := make([]*v1.ClusterExtension, len(list.Items))
-	for i := range list.Items {
-		extensions[i] = &list.Items[i]
-	}
-	return extensions, err
+	return policy.ListExtensions(ctx, r.client)
 }
 
 // needsReconcile leaves out the controller's own writes to the status and the finalizer.
@@ -174,11 +170,11 @@ func needsReconcile(e event.UpdateEvent) bool {
 }
 
 func (r *reconciler) catalogChanged(ctx context.Context, packages []string) {
-	var list v1.ClusterExtensionList
-	if err := r.client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	extensions, err := r.cachedExtensions(ctx)
+	if err != nil {
 		return // The cache is not running. When it starts, it queues them all.
 	}
-	for _, ext := range list.Items {
+	for _, ext := range extensions {
 		filter := ext.Spec.Source.Catalog
 		if filter != nil && (packages == nil || slices.Contains(packages, filter.PackageName)) {
 			r.triggers.wake(ext.Name)

@@ -43,6 +43,13 @@ func List(ctx context.Context, reader client.Reader) ([]*v1alpha1.ClusterExtensi
 	return pointersTo(list.Items), err
 }
 
+// ListExtensions returns a cache's own extensions, which must not be changed.
+func ListExtensions(ctx context.Context, reader client.Reader) ([]*v1.ClusterExtension, error) {
+	var list v1.ClusterExtensionList
+	err := reader.List(ctx, &list, client.UnsafeDisableDeepCopy)
+	return pointersTo(list.Items), err
+}
+
 func pointersTo[Item any](items []Item) []*Item {
 	pointers := make([]*Item, len(items))
 	for i := range items {
@@ -61,11 +68,10 @@ func (r reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result,
 	if len(policies) == 0 {
 		return ctrl.Result{}, err
 	}
-	var list v1.ClusterExtensionList
-	if err := r.client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	extensions, err := ListExtensions(ctx, r.client)
+	if err != nil {
 		return ctrl.Result{}, err
 	}
-	extensions := pointersTo(list.Items)
 	slices.SortFunc(extensions, func(a, b *v1.ClusterExtension) int { return cmp.Compare(a.Name, b.Name) })
 	pending := policy.NewSet(r.platform.Cluster().WithProxyPolicy(policies)...).Progress(extensions).Pending
 	for _, before := range policies {

@@ -17,7 +17,7 @@ import (
 const pollInterval = 200 * time.Millisecond
 
 // Apply carries a plan out, and waits until the extension is ready. After an interruption, check and apply again.
-func (m Migrator) Apply(ctx context.Context, p *Plan) error {
+func (m Migrator) Apply(ctx context.Context, p *ReleasePlan) error {
 	ref := m.Identity.Extension(p.Extension.Name)
 	if !p.Resumes {
 		if err := m.saveValues(ctx, p); err != nil {
@@ -49,7 +49,7 @@ func (m Migrator) Apply(ctx context.Context, p *Plan) error {
 	return err
 }
 
-func (m Migrator) saveValues(ctx context.Context, p *Plan) error {
+func (m Migrator) saveValues(ctx context.Context, p *ReleasePlan) error {
 	if p.secretValues == nil {
 		return nil
 	}

@@ -25,8 +25,8 @@ import (
 // Migrator works on one cluster. Its pipeline must be able to pull.
 type Migrator struct{ *pipeline.Pipeline }
 
-// Plan is the takeover of one release.
-type Plan struct {
+// ReleasePlan is the takeover of one release.
+type ReleasePlan struct {
 	Release string `json:"release"`
 	Ready   bool   `json:"ready"`
 	// Resumes says that the extension exists already.
@@ -40,14 +40,14 @@ type Plan struct {
 }
 
 // Check finds out whether a release can be taken over, and writes nothing.
-func (m Migrator) Check(ctx context.Context, name types.NamespacedName, repository string) (*Plan, error) {
-	p := &Plan{Release: name.String()}
+func (m Migrator) Check(ctx context.Context, name types.NamespacedName, repository string) (*ReleasePlan, error) {
+	p := &ReleasePlan{Release: name.String()}
 	err := m.check(ctx, p, name, repository)
 	p.Ready = err == nil && len(p.Problems) == 0
 	return p, err
 }
 
-func (m Migrator) check(ctx context.Context, p *Plan, name types.NamespacedName, repository string) error {
+func (m Migrator) check(ctx context.Context, p *ReleasePlan, name types.NamespacedName, repository string) error {
 	existing, err := m.extension(ctx, name.Name)
 	switch {
 	case err != nil:

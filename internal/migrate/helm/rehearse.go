@@ -23,7 +23,7 @@ import (
 // rehearse plans the first rollout as the controller will. It lets unknown values pass, since the release runs
 // with them.
 func (m Migrator) rehearse(
-	ctx context.Context, p *Plan, inline *inlineConfig, running []manifest.Object, secrets []string,
+	ctx context.Context, p *ReleasePlan, inline *inlineConfig, running []manifest.Object, secrets []string,
 ) error {
 	forecastWith := func() (*pipeline.Forecast, error) {
 		setConfig(p.Extension, *inline)
@@ -65,7 +65,7 @@ func (m Migrator) rehearse(
 
 const differs = "the repository's chart may not be the one that runs, or something has changed its objects"
 
-func (p *Plan) judge(preview verify.Preview) {
+func (p *ReleasePlan) judge(preview verify.Preview) {
 	change := report.Change{Action: string(preview.Action), Ref: preview.Ref}
 	switch {
 	case preview.Before == nil || preview.After == nil:
@@ -83,7 +83,7 @@ func (p *Plan) judge(preview verify.Preview) {
 }
 
 // judgeLive finds what a dry run does not show: the fields that go once olmx has taken them from their managers.
-func (p *Plan) judgeLive(change plan.Change, running []manifest.Object) {
+func (p *ReleasePlan) judgeLive(change plan.Change, running []manifest.Object) {
 	obj, current := change.Object, change.Live
 	const trackingID, instance = "argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"
 	if current.Get("metadata.annotations").Map()[trackingID].Exists() ||

@@ -34,14 +34,16 @@ type checker struct {
 }
 
 // check checks a Subscription. A name, if given, is the one that an earlier check has promised to the extension.
-func (m *Migrator) check(ctx context.Context, inv *convert.Inventory, sub *convert.Subscription, name string) *Plan {
+func (m *Migrator) check(
+	ctx context.Context, inv *convert.Inventory, sub *convert.Subscription, name string,
+) *SubscriptionPlan {
 	c := &checker{Conversion: m.Subscription(inv, sub), m: m, inv: inv, sub: sub}
 	c.Name = cmp.Or(name, c.Name)
 	if sub.Status.InstalledCSV != "" {
 		c.csv = inv.CSVOf(sub)
 	}
 	c.staysPinned = inv.ManualIn(sub.Namespace) != ""
-	result := &Plan{
+	result := &SubscriptionPlan{
 		Subscription: convert.KeyOf(sub).String(), key: convert.KeyOf(sub), csv: c.csv,
 		pkg: sub.Spec.Package, manual: sub.IsManual(),
 	}

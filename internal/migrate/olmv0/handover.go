@@ -35,7 +35,7 @@ type handover struct {
 
 // Apply carries out a plan that is ready, or as much as is left of it. A plan that has gone out of date is left
 // untouched, and is no longer Ready.
-func (m *Migrator) Apply(ctx context.Context, plan *Plan) error {
+func (m *Migrator) Apply(ctx context.Context, plan *SubscriptionPlan) error {
 	if plan.Moved {
 		return nil
 	}
@@ -68,7 +68,7 @@ func (m *Migrator) Apply(ctx context.Context, plan *Plan) error {
 
 // recheck renews a plan's backup. The admin may have taken a while to confirm, and an operator that has moved since
 // may have taken an object that both ship.
-func (m *Migrator) recheck(ctx context.Context, plan *Plan) error {
+func (m *Migrator) recheck(ctx context.Context, plan *SubscriptionPlan) error {
 	if err := m.refresh(ctx, plan); err != nil {
 		return err
 	}

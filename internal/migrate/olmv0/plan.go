@@ -15,8 +15,8 @@ import (
 	"olmx.dev/olmx/internal/migrate/takeover/report"
 )
 
-// Plan is the report on one Subscription.
-type Plan struct {
+// SubscriptionPlan is the report on one Subscription.
+type SubscriptionPlan struct {
 	Subscription string `json:"subscription"`
 	Ready        bool   `json:"ready"`
 	// Resumes says that an earlier run has begun, and Moved that one has finished.
@@ -29,7 +29,7 @@ type Plan struct {
 	// Backup is set when the plan is ready.
 	Backup *Backup `json:"-"`
 	// After holds the plans that must have been carried out before this one is.
-	After []*Plan `json:"-"`
+	After []*SubscriptionPlan `json:"-"`
 	// Unconfirmed says, after a rollback, that no OLMv0 has looked at the CSV, so that the backup stays.
 	Unconfirmed bool `json:"-"`
 	// Uninstalled says that a rollback of all operators passes over this one, since it has been removed.
@@ -43,14 +43,14 @@ type Plan struct {
 	manual bool
 }
 
-func (p *Plan) refusef(format string, args ...any) {
+func (p *SubscriptionPlan) refusef(format string, args ...any) {
 	p.Problemf(format, args...)
 	p.Ready, p.Backup = false, nil
 }
 
 // Check checks the named Subscriptions, or without names all, and returns them in the order in which they must move.
 // It writes nothing.
-func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
+func (m *Migrator) Check(ctx context.Context, names []Key) ([]*SubscriptionPlan, error) {
 	backups, err := m.readSnapshot(ctx)
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
 	if len(names) == 0 {
 		names = convert.SortedKeys(open)
 	}
-	plans := map[Key]*Plan{}
+	plans := map[Key]*SubscriptionPlan{}
 	for _, key := range names {
 		if plans[key], err = m.plan(ctx, inv, key, backups[key]); err != nil {
 			return nil, err
@@ -80,7 +80,7 @@ func (m *Migrator) Check(ctx context.Context, names []Key) ([]*Plan, error) {
 	return orderTakeovers(inv, plans), ctx.Err()
 }
 
-func (m *Migrator) plan(ctx context.Context, inv *convert.Inventory, key Key, b *Backup) (*Plan, error) {
+func (m *Migrator) plan(ctx context.Context, inv *convert.Inventory, key Key, b *Backup) (*SubscriptionPlan, error) {
 	sub := inv.Subscriptions[key]
 	switch {
 	case b == nil && sub == nil:
@@ -97,8 +97,8 @@ func (m *Migrator) plan(ctx context.Context, inv *convert.Inventory, key Key, b 
 	return plan, err
 }
 
-func planOf(b *Backup) (*Plan, error) {
-	plan := &Plan{
+func planOf(b *Backup) (*SubscriptionPlan, error) {
+	plan := &SubscriptionPlan{
 		Subscription: b.Key().String(), Ready: true, Resumes: b.Stage == moving,
 		Moved: b.Stage == moved, Extension: b.Extension, Backup: b,
 		key: b.Key(), pkg: b.Extension.Spec.Source.Catalog.PackageName, csv: &v1alpha1.ClusterServiceVersion{},
@@ -106,19 +106,19 @@ func planOf(b *Backup) (*Plan, error) {
 	return plan, b.CSV.into(plan.csv)
 }
 
-func unknown(key Key, what string, known []Key) *Plan {
+func unknown(key Key, what string, known []Key) *SubscriptionPlan {
 	var names []string
 	for _, other := range known {
 		names = append(names, other.String())
 	}
-	plan := &Plan{Subscription: key.String(), key: key}
+	plan := &SubscriptionPlan{Subscription: key.String(), key: key}
 	plan.refusef("there is no such %s%s", what, message.Hint(key.String(), names))
 	return plan
 }
 
 // orderTakeovers puts each operator before those that it depends on, and refuses those that OLMv0 would install again.
-func orderTakeovers(inv *convert.Inventory, plans map[Key]*Plan) []*Plan {
-	byCSV := map[Key]*Plan{}
+func orderTakeovers(inv *convert.Inventory, plans map[Key]*SubscriptionPlan) []*SubscriptionPlan {
+	byCSV := map[Key]*SubscriptionPlan{}
 	for _, plan := range plans {
 		if plan.csv != nil {
 			byCSV[convert.KeyOf(plan.csv)] = plan
@@ -139,7 +139,7 @@ func orderTakeovers(inv *convert.Inventory, plans map[Key]*Plan) []*Plan {
 		}
 	}
 	// Once a Manual Subscription is gone, OLMv0 upgrades the others of its namespace.
-	ordered := inOrder(slices.SortedFunc(maps.Values(plans), func(a, b *Plan) int {
+	ordered := inOrder(slices.SortedFunc(maps.Values(plans), func(a, b *SubscriptionPlan) int {
 		return cmp.Compare(fmt.Sprint(a.manual, a.key), fmt.Sprint(b.manual, b.key))
 	}), "depends on it")
 	staying := convert.KeysWhere(inv.Subscriptions, func(key Key, sub *convert.Subscription) bool {
@@ -158,10 +158,10 @@ func orderTakeovers(inv *convert.Inventory, plans map[Key]*Plan) []*Plan {
 
 // inOrder puts each plan behind those of its After, and refuses it when one of them is refused, or waits for it in
 // turn.
-func inOrder(plans []*Plan, relation string) (ordered []*Plan) {
-	done := map[*Plan]bool{}
-	var visit func(*Plan)
-	visit = func(plan *Plan) {
+func inOrder(plans []*SubscriptionPlan, relation string) (ordered []*SubscriptionPlan) {
+	done := map[*SubscriptionPlan]bool{}
+	var visit func(*SubscriptionPlan)
+	visit = func(plan *SubscriptionPlan) {
 		if _, seen := done[plan]; seen {
 			return
 		}

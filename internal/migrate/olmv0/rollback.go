@@ -36,7 +36,7 @@ type rollback struct {
 //
 // OLMv0 deletes what names a CSV that does not exist, installs anew for a Subscription without its CSV, and deploys a
 // CSV without its Subscription's config. So the CSV comes first, and stays frozen until all else is back.
-func (m *Migrator) Rollback(ctx context.Context, plan *Plan) error {
+func (m *Migrator) Rollback(ctx context.Context, plan *SubscriptionPlan) error {
 	if plan.Uninstalled {
 		return nil
 	}

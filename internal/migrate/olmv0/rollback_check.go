@@ -24,7 +24,9 @@ import (
 
 // PlanRollback checks the return of the named Subscriptions, or without names of all that have a backup, and orders
 // them. Those of fromFile stand in for backups that the cluster has lost. It writes nothing.
-func (m *Migrator) PlanRollback(ctx context.Context, names []Key, fromFile map[Key]*Backup) ([]*Plan, error) {
+func (m *Migrator) PlanRollback(
+	ctx context.Context, names []Key, fromFile map[Key]*Backup,
+) ([]*SubscriptionPlan, error) {
 	stored, err := m.Backups(ctx)
 	if err != nil {
 		return nil, err
@@ -32,13 +34,13 @@ func (m *Migrator) PlanRollback(ctx context.Context, names []Key, fromFile map[K
 	backups := map[Key]*Backup{}
 	maps.Copy(backups, fromFile)
 	maps.Copy(backups, stored)
-	all := map[Key]*Plan{}
+	all := map[Key]*SubscriptionPlan{}
 	for key, b := range backups {
 		if all[key], err = planOf(b); err != nil {
 			return nil, err
 		}
 	}
-	var plans []*Plan
+	var plans []*SubscriptionPlan
 	if len(names) == 0 {
 		for _, key := range convert.SortedKeys(all) {
 			plan := all[key]
@@ -108,7 +110,7 @@ func (m *Migrator) isUninstalled(ctx context.Context, b *Backup) (bool, error) {
 }
 
 // checkRollback finds what would leave the operator with no installer, before the first write.
-func (m *Migrator) checkRollback(ctx context.Context, plan *Plan) error {
+func (m *Migrator) checkRollback(ctx context.Context, plan *SubscriptionPlan) error {
 	needed := []schema.GroupVersionKind{subscriptionKind, csvKind, operatorGroupKind, installPlanKind, conditionKind}
 	for _, kind := range needed {
 		if served, err := m.Client.Serves(ctx, kind); !served {
@@ -132,7 +134,7 @@ func (m *Migrator) checkRollback(ctx context.Context, plan *Plan) error {
 	return nil
 }
 
-func (m *Migrator) checkOLMv0Runs(ctx context.Context, plan *Plan) error {
+func (m *Migrator) checkOLMv0Runs(ctx context.Context, plan *SubscriptionPlan) error {
 	found, err := kube.AllOfKind[appsv1.Deployment](ctx, m.Client, manifest.Deployment.WithVersion("v1"), "",
 		"app=olm-operator")
 	if len(found) > 0 &&
@@ -144,7 +146,7 @@ func (m *Migrator) checkOLMv0Runs(ctx context.Context, plan *Plan) error {
 
 // checkCRDs refuses where the CSV would stay Pending. A backup holds no schema, and an uninstall may take the CRDs
 // along.
-func (m *Migrator) checkCRDs(ctx context.Context, plan *Plan) error {
+func (m *Migrator) checkCRDs(ctx context.Context, plan *SubscriptionPlan) error {
 	var gone []string
 	for _, crd := range plan.csv.GetAllCRDDescriptions() {
 		if current, err := m.readMetadata(ctx, refTo(manifest.CRD.WithVersion("v1"), Key{Name: crd.Name})); err != nil {
@@ -162,7 +164,7 @@ func (m *Migrator) checkCRDs(ctx context.Context, plan *Plan) error {
 }
 
 // checkGroup refuses where OLMv0 would fail the CSV, or deploy it for other namespaces.
-func (m *Migrator) checkGroup(ctx context.Context, plan *Plan) error {
+func (m *Migrator) checkGroup(ctx context.Context, plan *SubscriptionPlan) error {
 	groups, err := kube.AllOfKind[operatorsv1.OperatorGroup](ctx, m.Client, operatorGroupKind, plan.key.Namespace, "")
 	if err != nil {
 		return err
@@ -190,7 +192,7 @@ func (m *Migrator) checkGroup(ctx context.Context, plan *Plan) error {
 	return nil
 }
 
-func (m *Migrator) checkVersions(ctx context.Context, plan *Plan) error {
+func (m *Migrator) checkVersions(ctx context.Context, plan *SubscriptionPlan) error {
 	b, name := plan.Backup, plan.csv.Name
 	sub, err := readAs[convert.Subscription](ctx, m, b.Subscription.ref())
 	if err != nil {

@@ -128,7 +128,7 @@ func (m *Migrator) groupGrants(ctx context.Context, roles []*object) (map[string
 }
 
 // refresh brings the snapshot up to date for one operator.
-func (m *Migrator) refresh(ctx context.Context, plan *Plan) error {
+func (m *Migrator) refresh(ctx context.Context, plan *SubscriptionPlan) error {
 	if !m.snapshot.confirmed {
 		_, err := m.readSnapshot(ctx)
 		m.snapshot.confirmed = err == nil
@@ -153,7 +153,7 @@ func (m *Migrator) refresh(ctx context.Context, plan *Plan) error {
 }
 
 // noteMoved records in the snapshot what a takeover has done.
-func (s *snapshot) noteMoved(plan *Plan) error {
+func (s *snapshot) noteMoved(plan *SubscriptionPlan) error {
 	if s.inv.Forget(plan.key, convert.KeyOf(plan.csv)); plan.manual {
 		s.inv.Manual[plan.key.Namespace] = plan.key.Name
 	}

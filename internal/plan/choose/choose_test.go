@@ -153,6 +153,19 @@ func TestRollbacks(t *testing.T) {
 				assert.Equal(t, "1.1.0", g.choose("app").Target.Version)
 			},
 		},
+		"an approval from before a config's rollback is not the one that brings it back": {
+			given: func(g *group) {
+				three(g).wants("app", "", automatic, approved("1.2.0@sha256:app1.2.0"), harness.Config("watchNamespace: a"))
+				notes := g.ran("app 1.0.0").began("app 1.1.0", time.Hour).choose("app").Notes
+				g.ran("app 1.0.0").head("app").Notes = notes
+				harness.Annotation(v1.AnnotationSkip, "1.1.0")(g.extensions["app"])
+			},
+			outcome: "held 1.0.0", held: v1.PendingApprovalRequired, says: "it brings back the config of app",
+			check: func(t *testing.T, g *group, _ choose.Decision) {
+				approved(choose.Approval(g.foresee("app").Moves...))(g.extensions["app"])
+				assert.Equal(t, "1.2.0", g.choose("app").Target.Version)
+			},
+		},
 		"a person may skip a release": {
 			given: func(g *group) {
 				three(g).wants("app", "", harness.Annotation(v1.AnnotationSkip, "1.1.0")).ran("app 1.0.0").began("app 1.1.0", time.Hour)

@@ -118,7 +118,8 @@ func (c *chooser) keepRequirementsOfRunning() {
 // keepRequirements sees to what the running release needs. It takes back a provider that went ahead for a move which
 // has ended, and makes a missing dependency again. Neither holds the subject's own rollout back.
 func (c *chooser) keepRequirements(running *Release) {
-	if len(running.Requires) == 0 || c.self.ignoresRequirements() || c.self.History.Installed == nil {
+	ignored := c.self.ignoresRequirements() || c.RequirementsMet
+	if len(running.Requires) == 0 || ignored || c.self.History.Installed == nil {
 		return
 	}
 	d := c.newDraft()

@@ -2,10 +2,11 @@ package choose
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"strconv"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -14,9 +15,9 @@ import (
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/bundle"
 	"olmx.dev/olmx/internal/content/chart"
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/internal/plan/review"
-	"olmx.dev/olmx/internal/render/config"
 )
 
 // NeedKind is a kind of fact.
@@ -54,17 +55,36 @@ type Need struct {
 	Namespace string
 }
 
-// Key is equal for needs that have the same answer.
+// Key is equal only for needs that have the same answer.
 func (n Need) Key() string {
-	parts := []string{string(n.Kind), n.Namespace, n.Package, n.API.Group, n.API.Version, n.API.Kind}
+	key := make([]byte, 0, 256)
+	add := func(parts ...string) {
+		for _, part := range parts {
+			key = append(append(key, part...), ' ')
+		}
+	}
+	addTarget := func(target *Target) {
+		add(cmp.Or(target.Digest, target.Image), strconv.FormatBool(target.AsRecorded))
+		key = appendSum(appendSum(key, target.Config), target.Defaults)
+	}
+	add(string(n.Kind), n.Namespace, n.Package, n.API.Group, n.API.Version, n.API.Kind)
 	if n.Extension != nil {
-		parts = append(parts, n.Extension.Name)
+		add(n.Extension.Name)
 	}
-	for _, target := range append(slices.Clip(n.Earlier), n.Target) {
-		parts = append(parts, cmp.Or(target.Digest, target.Image), config.Hash(target.Config), string(target.Defaults),
-			fmt.Sprint(target.AsRecorded))
+	for i := range n.Earlier {
+		addTarget(&n.Earlier[i])
 	}
-	return strings.Join(parts, " ")
+	addTarget(&n.Target)
+	return string(key)
+}
+
+// appendSum keeps a key short, whatever the size of a config.
+func appendSum(key, config []byte) []byte {
+	if len(config) > 0 {
+		sum := sha256.Sum256(config)
+		key = append(key, sum[:]...)
+	}
+	return append(key, ' ')
 }
 
 // Fact answers a Need. It has either a Problem, or the field that the need's kind names.
@@ -104,8 +124,18 @@ type Release struct {
 	// OwnNamespaceOnly says that it cannot watch all namespaces, but can watch its own.
 	OwnNamespaceOnly bool
 
+	// recorded has the objects of the newest revision, in place of APIs. To read those from large CRDs takes
+	// milliseconds, and only a requirement asks for them.
+	recorded []manifest.Object
 	// properties are those that the catalogs give it beyond its package and its APIs.
 	properties []bundle.Property
+}
+
+func (r *Release) servedAPIs() []schema.GroupVersionKind {
+	if r.recorded != nil {
+		r.APIs, r.recorded = review.ServedAPIs(r.recorded), nil
+	}
+	return r.APIs
 }
 
 // Rollout is what the rollout planner and the API server make of a target.

@@ -102,9 +102,10 @@ func (m *member) configTakenBackMessage() string {
 		`or run "olmx upgrade %s" to try it again`, m.Name)
 }
 
-func (m *member) approvalChangedSinceFailure(leader *member) bool {
-	return leader != m || !slices.ContainsFunc(m.failures(), func(failure release.Failure) bool {
-		return failure.WithConfig && failure.Approval == m.Annotations[v1.AnnotationApproved]
+// configFailedUnder reports whether the member had this approval when its config was rolled back.
+func (m *member) configFailedUnder(approval string) bool {
+	return slices.ContainsFunc(m.failures(), func(failure release.Failure) bool {
+		return failure.WithConfig && failure.Approval == approval
 	})
 }
 

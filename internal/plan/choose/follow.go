@@ -18,25 +18,27 @@ func (c *chooser) start(move Move) {
 	var cause string
 	if c.isOutsideWindow(move) {
 		cause = "upgrade outside the window"
-		used := hashOf(c.self.Annotations[v1.AnnotationNow], Approval(move))
+		used := hashOf(c.self.Annotations[v1.AnnotationNow], approvalEntries(move))
 		c.decision.Notes.UsedPasses = append(slices.Clip(c.decision.Notes.UsedPasses), used)
 	}
+	if problem := c.takeFirstStep(move, cause); problem != nil {
+		c.decision.Notes = c.self.notes()
+		c.fallBack(ownStep(move, c.self.Name).To.Candidate, problem)
+	}
+}
+
+func (c *chooser) takeFirstStep(move Move, cause string) *Problem {
 	if len(move.Steps) == 1 && move.Steps[0].member == c.self {
 		target := move.Steps[0].target()
 		target.Cause = cause
-		if problem := c.proceedTo(target, nil); problem != nil {
-			c.decision.Notes = c.self.notes()
-			c.fallBack(target.Candidate, problem)
-		}
-		return
+		return c.proceedTo(target, nil)
 	}
 	if problem := c.record(move); problem != nil {
-		c.decision.Notes = c.self.notes()
-		c.fallBack(ownStep(move, c.self.Name).To.Candidate, problem)
-		return
+		return problem
 	}
 	c.decision.StartedMove.Cause = cause
 	c.follow(c.decision.StartedMove)
+	return nil
 }
 
 // proceedTo rolls out another bundle than the one that runs.

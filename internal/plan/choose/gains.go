@@ -169,7 +169,8 @@ func (c *chooser) configRefusal(move Move) *Problem {
 func (c *chooser) approvalToGive(version string, move Move) string {
 	own := ownStep(move, c.self.Name)
 	given, _ := bareVersion(c.self.Annotations[v1.AnnotationApproved])
-	if own == nil || given == version || own.From != nil && own.From.Version == own.To.Version {
+	isSpent := given == version || c.self.configFailedUnder(version)
+	if own == nil || isSpent || own.From != nil && own.From.Version == own.To.Version {
 		return Approval(move)
 	}
 	return version

@@ -11,19 +11,6 @@ import (
 	"olmx.dev/olmx/test/harness"
 )
 
-func (g *group) foresee(subject string) choose.Forecast {
-	facts := choose.Facts{}
-	for {
-		forecast := choose.Foresee(choose.Group{Subject: g.extensions[subject], Catalogs: g.catalogs, Now: monday, Facts: facts})
-		if len(forecast.Needs) == 0 {
-			return forecast
-		}
-		for _, need := range forecast.Needs {
-			facts[need.Key()] = g.answer(need)
-		}
-	}
-}
-
 func TestAVersionSetOnADependencyIsNamedAsTheCause(t *testing.T) {
 	run(t, map[string]row{
 		"it rules out what the dependent needs next": {

@@ -1,16 +1,18 @@
 package choose
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/plan/release"
-	"olmx.dev/olmx/internal/plan/review"
 	"olmx.dev/olmx/internal/render/config"
 )
 
@@ -125,7 +127,8 @@ func (c *chooser) release(m *member, candidate release.Candidate) (*Release, *Pr
 		candidate.Requires = *head.Requires
 		candidate.Package, candidate.Name, candidate.Version = head.Bundle.Package, head.Bundle.Name, head.Bundle.Version
 		candidate.Release = head.Bundle.Release
-		return c.withProperties(Release{Candidate: candidate, APIs: review.ServedAPIs(head.Objects)}), nil
+		known := Release{Candidate: candidate, APIs: []schema.GroupVersionKind{}, recorded: head.Objects}
+		return c.withProperties(known), nil
 	}
 	fact := c.ask(Need{Kind: NeedRelease, Extension: m.ClusterExtension, Target: Target{Candidate: candidate}})
 	if fact.Problem != nil {
@@ -161,7 +164,7 @@ func (c *chooser) installedRelease(m *member) (*Release, *Problem) {
 	return &Release{Candidate: candidate}, nil
 }
 
-func sameConfig(a, b []byte) bool { return config.Hash(a) == config.Hash(b) }
+func sameConfig(a, b []byte) bool { return bytes.Equal(a, b) || config.Hash(a) == config.Hash(b) }
 
 func hashOf(values ...any) string {
 	data, _ := json.Marshal(values) // They are API types and decoded JSON.

@@ -137,7 +137,8 @@ func (c *chooser) holdForApproval(move Move, rules strictest) *Hold {
 	case takenBack >= 0:
 		// Only an approval that was given since the rollback says that a person wants that config again.
 		m := move.Steps[takenBack].member
-		if c.isApproved(move) && m.approvalChangedSinceFailure(c.self) {
+		isNewApproval := m != c.self || !m.configFailedUnder(m.Annotations[v1.AnnotationApproved])
+		if c.isApproved(move) && isNewApproval {
 			return nil
 		}
 		why = fmt.Sprintf("; it brings back the config of %s that was rolled back", m.Name)
@@ -157,6 +158,18 @@ func (c *chooser) holdForApproval(move Move, rules strictest) *Hold {
 
 // Approval returns the value of v1.AnnotationApproved that lets exactly these moves through.
 func Approval(moves ...Move) string {
+	value := approvalEntries(moves...)
+	for _, move := range moves {
+		// An approval that stood when a config was rolled back does not bring that back, so the new one must differ.
+		if slices.ContainsFunc(move.Steps, func(step Step) bool { return step.member.configFailedUnder(value) }) {
+			return value + ",again"
+		}
+	}
+	return value
+}
+
+// approvalEntries lists the releases that some moves start.
+func approvalEntries(moves ...Move) string {
 	var entries []string
 	for _, move := range moves {
 		for _, step := range move.Steps {
@@ -229,7 +242,7 @@ func (c *chooser) isApprovedByVersion(m *member, move Move) bool {
 		if c.decision.Notes.Approved == nil {
 			c.decision.Notes.Approved = map[string]string{}
 		}
-		c.decision.Notes.Approved[key] = Approval(move)
+		c.decision.Notes.Approved[key] = approvalEntries(move)
 	}
 	return true
 }
@@ -268,14 +281,14 @@ func (c *chooser) holdForWindows(move Move, windows []*v1.UpgradeWindow) *Hold {
 
 // WindowPass returns the value of v1.AnnotationNow that lets these moves start outside their windows, once.
 func WindowPass(now time.Time, moves ...Move) string {
-	return now.UTC().Format(time.RFC3339Nano) + "," + Approval(moves...)
+	return now.UTC().Format(time.RFC3339Nano) + "," + approvalEntries(moves...)
 }
 
 // mayPassWindow reports whether the subject has a pass for a move that it has not used yet.
 func (c *chooser) mayPassWindow(move Move) bool {
 	pass := c.self.Annotations[v1.AnnotationNow]
 	return pass != "" && covers(pass, move) &&
-		!slices.Contains(c.self.History.Notes.UsedPasses, hashOf(pass, Approval(move)))
+		!slices.Contains(c.self.History.Notes.UsedPasses, hashOf(pass, approvalEntries(move)))
 }
 
 // isOutsideWindow reports whether a move that may start does so only by a pass.

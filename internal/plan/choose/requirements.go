@@ -43,7 +43,7 @@ func (e *UnmetError) Is(target error) bool { return target == ErrUnmet }
 const UnmetRemedy = `olmx goes on once that is met, or with the annotation olmx.dev/ignore-requirements: "true"`
 
 func (r *Release) offer() dependencies.Release {
-	return dependencies.Release{Package: r.Package, Version: r.Version, APIs: r.APIs, Properties: r.properties}
+	return dependencies.Release{Package: r.Package, Version: r.Version, APIs: r.servedAPIs(), Properties: r.properties}
 }
 
 func (r *Release) meets(requirement v1.Requirement) bool {
@@ -52,7 +52,7 @@ func (r *Release) meets(requirement v1.Requirement) bool {
 
 // provideAll adds the steps that a release's requirements call for. It names all that stay unmet at once.
 func (d *draft) provideAll(m *member, next *Release) *Problem {
-	if m.ignoresRequirements() {
+	if m.ignoresRequirements() || d.RequirementsMet {
 		return nil
 	}
 	unmet := &UnmetError{}

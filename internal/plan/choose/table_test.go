@@ -203,17 +203,30 @@ func (g *group) answer(need choose.Need) (fact choose.Fact) {
 	return fact
 }
 
-func (g *group) choose(subject string) choose.Decision {
-	facts := choose.Facts{}
-	for {
-		decision := choose.Choose(choose.Group{
-			Subject: g.extensions[subject], Moves: g.moves, Catalogs: g.catalogs, Now: monday, Facts: facts,
-		})
-		if len(decision.Needs) == 0 {
-			return decision
-		}
-		for _, need := range decision.Needs {
-			facts[need.Key()], g.asked = g.answer(need), append(g.asked, need.Kind)
+func (g *group) choose(subject string) (decision choose.Decision) {
+	g.ask(subject, func(facts choose.Group) []choose.Need {
+		decision = choose.Choose(facts)
+		return decision.Needs
+	})
+	return decision
+}
+
+func (g *group) foresee(subject string) (forecast choose.Forecast) {
+	g.ask(subject, func(facts choose.Group) []choose.Need {
+		forecast = choose.Foresee(facts)
+		return forecast.Needs
+	})
+	return forecast
+}
+
+// ask repeats a question until it needs nothing more.
+func (g *group) ask(subject string, question func(choose.Group) []choose.Need) {
+	known := choose.Group{
+		Subject: g.extensions[subject], Moves: g.moves, Catalogs: g.catalogs, Now: monday, Facts: choose.Facts{},
+	}
+	for needs := question(known); len(needs) > 0; needs = question(known) {
+		for _, need := range needs {
+			known.Facts[need.Key()], g.asked = g.answer(need), append(g.asked, need.Kind)
 		}
 	}
 }

@@ -88,14 +88,14 @@ type Record struct {
 	CommonLabels map[string]string `json:"commonLabels,omitempty"`
 	// NamespaceLabels is nil until a revision has some. From then on it is at least empty, since old ones must be
 	// taken off.
-	NamespaceLabels map[string]string `json:"namespaceLabels,omitzero"`
-	Warnings        []string          `json:"warnings,omitempty"`
-	Hold            *Hold             `json:"hold,omitempty"`
-	Chart           *Chart            `json:"chart,omitempty"`
+	NamespaceLabels   map[string]string  `json:"namespaceLabels,omitzero"`
+	Warnings          []string           `json:"warnings,omitempty"`
+	OperatorCondition *OperatorCondition `json:"hold,omitempty"`
+	Chart             *Chart             `json:"chart,omitempty"`
 }
 
-// Hold is an OperatorCondition's word against upgrades. The ledger has it since that object goes with OLMv0's CRDs.
-type Hold struct {
+// OperatorCondition is a copy of one that forbids upgrades. The ledger has it since that object goes with OLMv0's CRDs.
+type OperatorCondition struct {
 	UID        types.UID          `json:"uid"`
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	Overrides  []metav1.Condition `json:"overrides,omitempty"`

@@ -12,7 +12,7 @@ const NoneHash = "none"
 // Hash is the same for every spelling of an inline config.
 func Hash(inline []byte) string {
 	var tree map[string]any
-	if json.Unmarshal(inline, &tree) != nil || len(tree) == 0 {
+	if len(inline) == 0 || json.Unmarshal(inline, &tree) != nil || len(tree) == 0 {
 		return NoneHash
 	}
 	sorted, _ := json.Marshal(tree) // It was just decoded.

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/santhosh-tekuri/jsonschema/v5"
 
 	"olmx.dev/olmx/internal/format/message"
@@ -92,18 +93,29 @@ func usedPart(root, node *schema.Node, values []any) *schema.Node {
 	return part
 }
 
+// compiledSchemas has the parts that were used last, by their JSON. Most configs use the same few keys, and a policy's
+// defaults are checked at each reconcile.
+var compiledSchemas, _ = lru.New[string, *jsonschema.Schema](16) // It fails only for a size below one.
+
 func compile(node *schema.Node) (*jsonschema.Schema, error) {
 	const name = "olmx:///config.json"
 	data, err := json.Marshal(node)
 	if err != nil {
 		return nil, err
 	}
+	if compiled, known := compiledSchemas.Get(string(data)); known {
+		return compiled, nil
+	}
 	compiler := jsonschema.NewCompiler()
 	compiler.Draft = jsonschema.Draft7
 	if err := compiler.AddResource(name, bytes.NewReader(data)); err != nil {
 		return nil, err
 	}
-	return compiler.Compile(name)
+	compiled, err := compiler.Compile(name)
+	if err == nil {
+		compiledSchemas.Add(string(data), compiled)
+	}
+	return compiled, err
 }
 
 func leafErrors(err *jsonschema.ValidationError, leaves []*jsonschema.ValidationError) []*jsonschema.ValidationError {
