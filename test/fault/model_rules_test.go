@@ -11,8 +11,10 @@ import (
 	"github.com/blang/semver/v4"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -36,7 +38,7 @@ func (m *model) check(settled bool) {
 			m.checkWhatRuns(t, ext.Status.Warnings)
 		}
 	})
-	m.mayGoBack = m.mayGoBack && (!settled || m.spec.Spec.Source.Catalog.Version != "" || m.spec.Annotations[v1.AnnotationPaused] == "true")
+	m.mayGoBack = m.mayGoBack && (!settled || m.spec.Spec.Source.Catalog.Version != "" || m.isPaused())
 }
 
 func (m *model) definition(t require.TestingT) *crd.Definition {
@@ -46,26 +48,32 @@ func (m *model) definition(t require.TestingT) *crd.Definition {
 }
 
 // checkData is rules 1 and 3: all that was stored is there, can be read and written, and is never served wrongly.
+// A loss or a wrong answer fails the test at once. Only a read that gets no answer is tried again, since a conversion
+// webhook's pod may be on its way.
 func (m *model) checkData(t *assert.CollectT) {
 	if m.userKey != "" {
-		assert.Equal(t, "x", harness.Get(t, cluster, m.ext.Name, m.userKey, &corev1.ConfigMap{}).Data["mine"])
+		assert.Equal(m.t, "x", harness.Get(t, cluster, m.ext.Name, m.userKey, &corev1.ConfigMap{}).Data["mine"])
 	}
 	for _, name := range m.widgets {
 		var readable []string
 		d := m.definition(t)
 		for _, version := range d.Spec.Versions {
 			want := m.widget(version.Name, name)
-			got, err := cluster.Clientset.RESTClient().Get().AbsPath("/apis", want.GetAPIVersion(), "namespaces", want.GetNamespace(), "widgets", name).DoRaw(ctx)
+			got, err := cluster.Clientset.RESTClient().Get().
+				AbsPath("/apis", want.GetAPIVersion(), "namespaces", want.GetNamespace(), "widgets", name).DoRaw(ctx)
+			// A version that is not served gets a 404 too, but one without a name.
+			isLost := apierrors.IsNotFound(err) && gjson.GetBytes(got, "details.name").Str == name
+			assert.False(m.t, isLost, "%s is lost", name)
 			if err == nil {
 				readable = append(readable, version.Name)
-				assert.Equal(t, want.Object["spec"], harness.Object(t, "%s", got).Object["spec"], "%s in %s", name, version.Name)
+				assert.Equal(m.t, want.Object["spec"], harness.Object(t, "%s", got).Object["spec"], "%s in %s", name, version.Name)
 			}
 		}
 		assert.NotEmpty(t, readable, name)
 		// The version that the running pods use is served until they have gone.
 		for _, pod := range m.readyReleases(t) {
 			assert.Contains(t, readable, []string{"v1", d.StorageVersion(), "v2"}[m.Releases[pod].Shape], "%s, for the pod of release %d", name, pod)
-			if m.Releases[pod].Shape == 0 && m.spec.Annotations[v1.AnnotationPaused] != "true" {
+			if m.Releases[pod].Shape == 0 && !m.isPaused() {
 				err := cluster.Client.Create(ctx, m.widget("v1", "trial"), client.DryRunAll)
 				assert.NotContains(t, fmt.Sprint(err), "conversion webhook", "a write waits for pods that have not come")
 			}

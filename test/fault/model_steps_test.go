@@ -37,7 +37,7 @@ var steps = map[string]struct {
 		m.edit(harness.Package(m.ext.Name, ""), harness.Annotation(v1.AnnotationApproved, fmt.Sprintf("1.%d.0", m.approved)))
 	}},
 	"pause or go on": {1, func(m *model, _ int) {
-		m.edit(harness.Annotation(v1.AnnotationPaused, fmt.Sprint(m.spec.Annotations[v1.AnnotationPaused] != "true")))
+		m.edit(harness.Annotation(v1.AnnotationPaused, fmt.Sprint(!m.isPaused())))
 	}},
 	"pass the deadline": {1, func(m *model, _ int) { m.clock.set(m.ext, time.Duration(m.clock.shift.Load())+11*time.Minute) }},
 	"add a widget":      {2, (*model).addWidget},

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -16,12 +17,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
@@ -81,13 +83,7 @@ func TestModel(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			m := newModel(t, seed, scenarios.Example(seed))
-			defer func() {
-				if t.Failed() {
-					var ext v1.ClusterExtension
-					err := cluster.Client.Get(ctx, client.ObjectKey{Name: m.ext.Name}, &ext)
-					t.Logf("after step %d of %+v\nhistory %+v\nwarnings %q, error %v", m.taken, m.scenario, ext.Status.History, ext.Status.Warnings, err)
-				}
-			}()
+			defer m.logIfFailed()
 			for _, next := range m.Steps {
 				m.taken++
 				if steps[next.Name].do(m, next.Choice); !next.Hasty {
@@ -158,6 +154,22 @@ func newModel(t *testing.T, seed int, s scenario) *model {
 	m.addWidget(0)
 	m.check(true)
 	return m
+}
+
+func (m *model) logIfFailed() {
+	if !m.t.Failed() {
+		return
+	}
+	m.t.Logf("after step %d of %+v", m.taken, m.scenario)
+	group := m.ext.Name + ".example.com"
+	for _, path := range []string{
+		"/apis/" + v1.GroupVersion.String() + "/clusterextensions/" + m.ext.Name,
+		"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets." + group,
+		"/apis/" + group + "/v1",
+	} {
+		answer, err := cluster.Clientset.RESTClient().Get().AbsPath(path).DoRaw(ctx)
+		m.t.Logf("%s: %s, error %v", path, gjson.GetBytes(answer, "{status,resources}"), err)
+	}
 }
 
 func (m *model) dataNamespace() string { return m.ext.Name + "-data" }
@@ -237,21 +249,53 @@ func (m *model) await(check func(t *assert.CollectT)) {
 }
 
 // settle waits until olmx has done all that it can, and has said why that is all. Anything else is a deadlock.
-func (m *model) settle() (progress metav1.Condition) {
+func (m *model) settle() {
 	m.t.Helper()
 	m.await(func(t *assert.CollectT) {
 		ext := harness.Get(t, cluster, "", m.ext.Name, &v1.ClusterExtension{})
-		progress = harness.Condition(ext, v1.TypeProgressing)
-		require.Equal(t, ext.Generation, ext.Status.ObservedGeneration)
-		explained := slices.ContainsFunc([]string{"ImagePullBackOff", "no upgrade path", "that it can reach", "is stalled"}, func(phrase string) bool {
-			return strings.Contains(progress.Message, phrase)
-		})
-		// A dependency that inherits Manual waits for an approval of its own, and one that is the admin's for the admin.
-		explained = explained || m.crashed && strings.Contains(progress.Message, "waiting for Deployment") || (m.Manual || m.crashed || m.orphaned) && strings.Contains(progress.Message, "the bundle requires")
-		assert.True(t, progress.Reason == v1.ReasonSucceeded || progress.Status == metav1.ConditionFalse || explained, "%s: %s", progress.Reason, progress.Message)
+		require.True(t, ext.StatusIsCurrent())
+		progress := harness.Condition(ext, v1.TypeProgressing)
+		assert.True(t, m.hasCauseToRest(ext, progress), "%s: %s", progress.Reason, progress.Message)
 	})
-	return progress
 }
+
+// refusesUnsafeCRD matches the refusals of a release that would lose resources.
+var refusesUnsafeCRD = regexp.MustCompile("go on to a later one|first install a release that has both")
+
+// hasCauseToRest reports whether the status names a cause that the scenario has given.
+func (m *model) hasCauseToRest(ext *v1.ClusterExtension, progress metav1.Condition) bool {
+	says := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(progress.Message, phrase) })
+	}
+	held := ptr.Deref(ext.Status.PendingUpgrade, v1.PendingUpgrade{}).Reason
+	switch {
+	case progress.Reason == v1.ReasonSucceeded:
+		return true
+	case progress.Reason == v1.ReasonPaused:
+		return m.isPaused()
+	case says("ImagePullBackOff"):
+		return slices.ContainsFunc(m.Releases[:m.published], func(is traits) bool { return is.Broken })
+	case says("waiting for Deployment") && m.crashed:
+		return true
+	case says("no upgrade path", "that it can reach"):
+		return m.spec.Spec.Source.Catalog.Version != "" || m.Dependencies
+	case says("is stalled"):
+		return m.Dependencies
+	case says("the bundle requires"):
+		// A dependency that inherits Manual waits for an approval of its own, and one that is the admin's for the admin.
+		return m.Manual || m.crashed || m.orphaned
+	case progress.Reason != v1.ReasonBlocked:
+		return false
+	case held == v1.PendingApprovalRequired:
+		return m.Manual || m.RollsBack
+	case held == v1.PendingRolledBack:
+		return m.RollsBack
+	default:
+		return refusesUnsafeCRD.MatchString(progress.Message)
+	}
+}
+
+func (m *model) isPaused() bool { return m.spec.Annotations[v1.AnnotationPaused] == "true" }
 
 // findTheWayOut shows that some good release can always be reached, by the means that the status names.
 func (m *model) findTheWayOut() {
@@ -279,7 +323,7 @@ func (m *model) findTheWayOut() {
 			m.check(true)
 			return
 		}
-		require.Regexp(m.t, "go on to a later one|first install a release that has both", progress.Message)
+		require.Regexp(m.t, refusesUnsafeCRD, progress.Message)
 		refusals = append(refusals, progress.Message)
 	}
 	require.Failf(m.t, "no good release can be reached", "%s", strings.Join(refusals, "\n"))

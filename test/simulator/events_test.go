@@ -344,11 +344,12 @@ func (w *world) loseLedger(Event) {
 	w.startController()
 }
 
-// mayInstallAnew reports whether an extension was never installed because of a policy or another extension. Nothing
-// tells it that those are still to come back.
+// mayInstallAnew reports whether an extension that was never installed could be, once it is restored. Nothing tells it
+// that a policy or another extension is still to come back, or what its tag used to name.
 func (w *world) mayInstallAnew() bool {
 	for name, ext := range w.extensions {
-		if w.installed[name] == nil && (len(w.policies) > 0 || ext.Spec.InstallsDependencies()) {
+		onlyWaits := len(w.policies) == 0 && !ext.Spec.InstallsDependencies() && ext.Spec.Source.Catalog != nil
+		if w.installed[name] == nil && !onlyWaits {
 			return true
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"olmx.dev/olmx/internal/plan"
 	"olmx.dev/olmx/internal/plan/choose"
 	"olmx.dev/olmx/internal/plan/live"
+	"olmx.dev/olmx/internal/plan/policy"
 	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/internal/render/config"
 )
@@ -22,7 +23,7 @@ import (
 type oracle struct {
 	// installed has the build that was healthy last, and started the one that was recorded last, by extension.
 	installed, started map[string]*build
-	// configs has a hash of the config that was recorded last.
+	// configs has a hash of the config and the defaults that were recorded last.
 	configs map[string]string
 	// wasHealthy, approved and passed are sets of digests. passed are those that may start outside their window.
 	wasHealthy, approved, passed map[string]bool
@@ -186,9 +187,10 @@ func (w *world) checkOwnDeletion(ext *v1.ClusterExtension) {
 func (w *world) checkRestored(backup map[string]*v1.ClusterExtension) {
 	for name, before := range backup {
 		require.Equal(w.t, before.Spec.Source, w.extensions[name].Spec.Source, "rule 9: the source of %s has changed", name)
-		// Without the ledger, a config that is not the spec's is lost. The operator is then left as it is, and a removal
-		// takes it for an earlier extension's.
-		if w.head(name) == nil && w.configs[name] != config.Hash(before.InlineConfig()) {
+		// Without the ledger, a config that never got to run hides the one that does. The operator is then left as it
+		// is, and a removal takes it for an earlier extension's.
+		defaults, _ := policy.NewSet(w.policies...).For(before).Defaults()
+		if w.head(name) == nil && w.configs[name] != config.Hash(before.InlineConfig())+config.Hash(defaults) {
 			w.unaccounted[name] = true
 		} else if w.installed[name] != nil {
 			require.NotNil(w.t, w.last[name].Applied.Head, "rule 9: %s is left unrepaired\n%s", name, w.describe())
@@ -217,7 +219,7 @@ func (w *world) checkMove(move release.Move) {
 func (w *world) checkRevision(ext *v1.ClusterExtension, rev *release.Revision) {
 	next, installed, started := w.builds[rev.Bundle.Digest], w.installed[ext.Name], w.started[ext.Name]
 	defer func() { w.started[ext.Name], w.asked[ext.Name] = next, false }()
-	w.configs[ext.Name] = config.Hash(rev.Config)
+	w.configs[ext.Name] = config.Hash(rev.Config) + config.Hash(rev.Defaults)
 	for b, failedConfig := range w.failed {
 		if b.pkg == ext.Name && strings.Contains(failedConfig, "broken") {
 			require.NotContains(w.t, string(rev.Config), "broken", "rule 10: the failed config of %s returns unasked", ext.Name)
@@ -294,16 +296,16 @@ func (w *world) checkPolicies(members []*v1.ClusterExtension, builds []*build) {
 			from != nil && (b.ReadsSecrets && !from.ReadsSecrets || b.Aggregates && !from.Aggregates)
 	})
 	for _, member := range members {
-		policy := member.Spec.UpgradePolicy()
+		upgrade := member.Spec.UpgradePolicy()
 		if len(w.policies) > 0 && w.policies[0].Spec.Upgrade != nil {
-			policy.Approval = w.policies[0].Spec.Upgrade.Approval
+			upgrade.Approval = w.policies[0].Spec.Upgrade.Approval
 		}
-		needsApproval := policy.Approval == v1.UpgradeApprovalManual ||
-			policy.Approval == v1.UpgradeApprovalOnNewPermissions && gainsRights
+		needsApproval := upgrade.Approval == v1.UpgradeApprovalManual ||
+			upgrade.Approval == v1.UpgradeApprovalOnNewPermissions && gainsRights
 		for _, b := range builds {
 			require.True(w.t, !needsApproval || w.approved[b.digest],
 				"rule 7: %s %s starts without the approval that %s asks for", b.pkg, b.version(), member.Name)
-			require.True(w.t, policy.Window == nil || w.isWindowOpen() || w.passed[b.digest],
+			require.True(w.t, upgrade.Window == nil || w.isWindowOpen() || w.passed[b.digest],
 				"rule 7: %s %s starts outside the window of %s", b.pkg, b.version(), member.Name)
 		}
 	}
@@ -333,7 +335,8 @@ func (w *world) checkProvidersHealthy(ext *v1.ClusterExtension, next *build, mov
 		name := w.name(r.Package)
 		provider := w.installed[name]
 		// An API is met by a CRD that a removed operator has left.
-		leftOver := r.Operator == byAPI && w.objects[manifest.CRDRef("widgets."+name+".example.com").ID()] != nil && w.started[name] == nil
+		definition := w.objects[manifest.CRDRef("widgets."+name+".example.com").ID()]
+		leftOver := r.Operator == byAPI && definition != nil && definition.Extension() == ""
 		require.True(w.t, leftOver || provider != nil && r.accepts(provider.minor),
 			"rule 8: %s %s starts without a healthy release of %s that it can use", next.pkg, next.version(), name)
 	}

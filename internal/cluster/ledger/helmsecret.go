@@ -6,15 +6,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/tidwall/gjson"
 	helm "helm.sh/helm/v3/pkg/release"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"olmx.dev/olmx/internal/format/manifest"
 )
 
 // A release is in its Secret as Helm's driver has it. That driver's own calls take no context and no resourceVersion,
@@ -61,15 +61,11 @@ func fromSecret(secret *corev1.Secret) *helm.Release {
 	if err != nil {
 		return nil
 	}
-	// The manifest is nearly all of it, and encoding/json would pass over it three times.
-	manifest := gjson.GetBytes(data, "manifest")
-	if manifest.Type == gjson.String {
-		data = slices.Replace(data, manifest.Index, manifest.Index+len(manifest.Raw), '"', '"')
-	}
+	objects, rest := manifest.CutField(data, "manifest")
 	var stored helm.Release
-	if err := json.Unmarshal(data, &stored); err != nil {
+	if err := json.Unmarshal(rest, &stored); err != nil {
 		return nil
 	}
-	stored.Manifest, stored.Labels = manifest.Str, secret.Labels
+	stored.Manifest, stored.Labels = objects.Str, secret.Labels
 	return &stored
 }

@@ -6,6 +6,7 @@ package bundle
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -120,8 +121,14 @@ func (b *Bundle) Encode() ([]byte, error) {
 
 // Decode is the reverse of Encode.
 func Decode(data []byte) (*Bundle, error) {
+	// The objects are nearly all of it, and stay JSON.
+	objects, rest := manifest.CutField(data, "objects")
 	s := stored{Bundle: &Bundle{}}
-	err := json.Unmarshal(data, &s)
+	err := json.Unmarshal(rest, &s)
+	for _, item := range objects.Array() {
+		obj, objectErr := manifest.Parse([]byte(item.Raw))
+		s.Objects, err = append(s.Objects, obj), cmp.Or(err, objectErr)
+	}
 	switch {
 	case s.Format > storedFormat:
 		return nil, fmt.Errorf("decode stored bundle: its format is %d, and this olmx reads up to %d", s.Format,

@@ -146,6 +146,16 @@ func inPlace(data []byte) gjson.Result {
 	return gjson.Parse(unsafe.String(unsafe.SliceData(data), len(data)))
 }
 
+// CutField returns one top-level field of a JSON object, and the object with null in its place. It is for a large field
+// that needs no decoding, over which encoding/json would pass three times. The field shares data's memory.
+func CutField(data []byte, name string) (field gjson.Result, rest []byte) {
+	field = gjson.Get(unsafe.String(unsafe.SliceData(data), len(data)), name)
+	if !field.Exists() {
+		return field, data
+	}
+	return field, slices.Concat(data[:field.Index], []byte("null"), data[field.Index+len(field.Raw):])
+}
+
 // With returns o with one field of the body set.
 func (o Object) With(path string, value any) (Object, error) {
 	body, err := json.Marshal(value)
