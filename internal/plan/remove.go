@@ -93,9 +93,31 @@ func (p *planner) awaitFinalizers(definition *live.Object) Task {
 	if len(resources.Finalizing) == 0 {
 		return nil
 	}
-	first := resources.Finalizing[0]
-	reason := "being deleted"
-	if more := len(resources.Finalizing) - 1; more > 0 {
+	first, reason, command := describeFinalizing(definition, resources.Finalizing)
+	skip := "set deletionPolicy to Orphan, or skip the cleanup with: " + command
+	if !slices.ContainsFunc(p.staleOf(workloads), func(obj *live.Object) bool { return !obj.Workload.Down }) {
+		return Task{
+			Fail{Blocked("%s is %s, which no pod of the operator is ready to run; fix its pods, %s", first, reason, skip)},
+		}
+	}
+	return Task{Wait{Ref: first, Reason: reason + "; if that lasts, " + skip}}
+}
+
+// awaitDeletion names the resource that keeps a CRD from going, since the operator cannot start before it has.
+func (p *planner) awaitDeletion(obj *live.Object) Wait {
+	finalizing := p.seen.Resources[obj.Name].Finalizing
+	if !obj.Is(manifest.CRD) || len(finalizing) == 0 {
+		return Wait{Ref: obj.Ref, Reason: "being deleted"}
+	}
+	first, reason, command := describeFinalizing(obj, finalizing)
+	return Wait{Ref: first, Reason: reason + ", and its CRD must go first; if that lasts, skip the cleanup with: " + command}
+}
+
+// describeFinalizing returns the first of a CRD's resources that wait for a finalizer, and the command that ends its wait.
+func describeFinalizing(definition *live.Object, all []Finalizing) (_ manifest.Ref, reason, command string) {
+	first := all[0]
+	reason = "being deleted"
+	if more := len(all) - 1; more > 0 {
 		reason += fmt.Sprintf(", with %d more of its kind,", more)
 	}
 	reason += " and still has the finalizer " + strings.Join(first.Finalizers, ", ")
@@ -103,14 +125,7 @@ func (p *planner) awaitFinalizers(definition *live.Object) Task {
 	if first.Namespace != "" {
 		resource += " -n " + first.Namespace
 	}
-	skip := fmt.Sprintf("set deletionPolicy to Orphan, or skip the cleanup with: kubectl patch %s %s %s",
-		resource, first.Name, ClearFinalizers)
-	if !slices.ContainsFunc(p.staleOf(workloads), func(obj *live.Object) bool { return !obj.Workload.Down }) {
-		return Task{
-			Fail{Blocked("%s is %s, which no pod of the operator is ready to run; fix its pods, %s", first.Ref, reason, skip)},
-		}
-	}
-	return Task{Wait{Ref: first.Ref, Reason: reason + "; if that lasts, " + skip}}
+	return first.Ref, reason, fmt.Sprintf("kubectl patch %s %s %s", resource, first.Name, ClearFinalizers)
 }
 
 // ClearFinalizers ends the kubectl patch that skips an operator's cleanup.

@@ -182,7 +182,7 @@ func (p *planner) write(change Change) (task Task) {
 	apply := applyStep(obj, current)
 	switch change.Action {
 	case Await:
-		return Task{Wait{Ref: obj.Ref, Reason: "being deleted"}}
+		return Task{p.awaitDeletion(current)}
 	case Share:
 		sharer := set(map[string]string{live.SharerAnnotationPrefix + p.Extension.Name: p.pkg})
 		return Task{metadataPatch{ResourceVersion: current.ResourceVersion, Annotations: sharer}.of(obj.Ref)}

@@ -269,6 +269,10 @@ func TestDataOutlivesItsBundle(t *testing.T) {
 		}, func(t *testing.T, steps *plan.Plan) {
 			assert.ErrorContains(t, steps.Phases[0].Tasks[0][0].(plan.Fail).Err, "kubectl patch widgets.v1.tea.example.com -n a b --type merge")
 		}},
+		"a rollout names the finalizer that holds its CRD": {func(c *cluster) *plan.Desired {
+			finalizing(c.run(operator("1.0.0"))).set("CRD", "metadata.deletionTimestamp", `"2026-01-01T00:00:00Z"`)
+			return c.desire(operator("2.0.0"))
+		}, firstWrite("wait for Widget b")},
 		"a failed list stops a removal": {func(c *cluster) *plan.Desired {
 			c.run(operator("1.0.0")).resources["widgets.tea.example.com"] = plan.Resources{Exist: true, Err: errors.New("timeout")}
 			return c.remove("")

@@ -146,11 +146,13 @@ func Details(d *Desired, seen *Snapshot, now time.Time) (reads Reads, _ error) {
 		case current == nil && obj.Namespace != "" && obj.Namespace != d.Revision.Namespace:
 			reads.Metadata = union(reads.Metadata, []manifest.Ref{manifest.NamespaceRef(obj.Namespace)})
 		case current == nil:
-		case mayKeepTemplate, obj.Is(manifest.OperatorCondition), p.callsManaged(obj), !p.isUpToDate(obj, current),
+		case mayKeepTemplate, current.Deleting, obj.Is(manifest.OperatorCondition), p.callsManaged(obj),
+			!p.isUpToDate(obj, current),
 			obj.IsWorkload() && (len(p.Referenced) > 0 || reads.Webhooks): // Its annotations are not known yet.
 			reads.Objects = append(reads.Objects, obj.Ref, olmv0Owner(current))
 			if obj.Is(manifest.CRD) {
 				reads.Resources = append(reads.Resources, obj.Ref)
+				reads.Finalizers = reads.Finalizers || current.Deleting
 			}
 			if selectorChanged(obj, current) {
 				reads.Dependents = append(reads.Dependents, current)

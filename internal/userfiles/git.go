@@ -2,6 +2,7 @@ package userfiles
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ func checkOut(ctx context.Context, revision, name, target string) error {
 		cmd.Dir, cmd.Stdin, cmd.Stderr = dir, strings.NewReader(stdin), &stderr
 		out, err := cmd.Output()
 		if err != nil {
-			return nil, fmt.Errorf("read %s at %s: %w: %s", name, revision, err, bytes.TrimSpace(stderr.Bytes()))
+			return nil, fmt.Errorf("read %s at %s: %s", name, revision, cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
 		}
 		return out, nil
 	}

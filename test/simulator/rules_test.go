@@ -35,8 +35,10 @@ type oracle struct {
 	hooksRun map[string]bool
 	// ledgerLost says that the ledger was lost at some time, and with it what only the ledger knows.
 	ledgerLost bool
-	// unaccounted has the extensions that had never been healthy then, and so have no marker.
+	// unaccounted has the extensions that olmx could not find again then: they have no marker, or an unknown config.
 	unaccounted map[string]bool
+	// leftRunning says that the operator of such an extension has outlived it, and keeps what it needs.
+	leftRunning bool
 	// restoring has the backup while a restore is under way.
 	restoring map[string]*v1.ClusterExtension
 
@@ -336,7 +338,7 @@ func (w *world) checkProvidersHealthy(ext *v1.ClusterExtension, next *build, mov
 		provider := w.installed[name]
 		// An API is met by a CRD that a removed operator has left.
 		definition := w.objects[manifest.CRDRef("widgets."+name+".example.com").ID()]
-		leftOver := r.Operator == byAPI && definition != nil && definition.Extension() == ""
+		leftOver := r.Operator == byAPI && definition != nil && w.extensions[definition.Extension()] == nil
 		require.True(w.t, leftOver || provider != nil && r.accepts(provider.minor),
 			"rule 8: %s %s starts without a healthy release of %s that it can use", next.pkg, next.version(), name)
 	}
@@ -369,7 +371,8 @@ func (w *world) isCalm() bool {
 	}
 	for name, ext := range w.extensions {
 		head := w.head(name)
-		if ext.DeletionTimestamp != nil || head != nil && !head.WasHealthy() || len(w.last[name].Applied.Waiting) > 0 {
+		isUnfinished := head != nil && !head.WasHealthy() || head == nil && w.installed[name] != nil
+		if ext.DeletionTimestamp != nil || isUnfinished || len(w.last[name].Applied.Waiting) > 0 {
 			return false
 		}
 	}

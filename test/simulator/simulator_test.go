@@ -104,7 +104,7 @@ func (w *world) nextAction() (string, func()) {
 		case last.Hold.Reason == v1.PendingOutsideWindow:
 			return name, func() { w.t.Logf("upgrade %s now", name); w.upgradeNow(e) }
 		case last.Hold.Reason == v1.PendingRolledBack && !w.leadsToBroken(name):
-			return name, func() { w.t.Logf("retry %s", name); w.retry(e) }
+			return name, func() { w.t.Logf("upgrade %s", name); w.retry(e); w.approve(e) }
 		}
 	}
 	return "", nil
@@ -148,6 +148,9 @@ func (w *world) removeEverything() {
 		}
 	}
 	w.settle(0)
+	if w.leftRunning {
+		return
+	}
 	require.Empty(w.t, slices.Collect(maps.Keys(w.extensions)), "rule 8: a removal is stuck\n%s", w.describe())
 	require.Empty(w.t, w.moves, "a move has outlived its members")
 	for _, obj := range w.objects {

@@ -168,6 +168,7 @@ func (w *world) reconcile(name string) {
 	w.last[name] = result
 	if result.Outcome == choose.Remove && err == nil && len(result.Applied.Waiting) == 0 {
 		w.t.Logf("    %s is gone", name)
+		w.leftRunning = w.leftRunning || result.Plan.LeavesPredecessor && w.unaccounted[name]
 		w.noteRemoved(name)
 		w.pipeline.Forget(name)
 		delete(w.extensions, name)

@@ -184,8 +184,11 @@ func LoadBundle(cmd *cobra.Command, arg string) (b render.Source, _ error) {
 	if ref, isChart := chart.ParseRef(arg); isChart {
 		return pullChart(cmd, ref)
 	}
-	if info, err := os.Stat(arg); err == nil && info.Mode().IsRegular() && strings.HasSuffix(arg, "gz") {
-		return readChartArchive(arg)
+	if info, err := os.Stat(arg); err == nil && info.Mode().IsRegular() {
+		if strings.HasSuffix(arg, "gz") {
+			return readChartArchive(arg)
+		}
+		return nil, ui.Usagef("%s is a file, and no bundle or chart; a file of manifests goes after -f", arg)
 	}
 	if isDirectory(arg) {
 		err := WithDir(arg, named(arg, func(fsys fs.FS) (err error) {

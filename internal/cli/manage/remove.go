@@ -16,6 +16,7 @@ import (
 	"olmx.dev/olmx/internal/cli/status"
 	"olmx.dev/olmx/internal/cli/ui"
 	"olmx.dev/olmx/internal/format/manifest"
+	"olmx.dev/olmx/internal/plan/live"
 )
 
 func NewRemoveCommand() *cobra.Command {
@@ -94,8 +95,12 @@ func (c *change) showRemoval(ext *v1.ClusterExtension) error {
 		}
 		ui.PrintLine(w, "%-12s%s", outcome, line)
 	}
-	if len(data) == 0 {
+	switch hasCRDs := slices.ContainsFunc(removal.Stale, func(obj *live.Object) bool { return obj.Is(manifest.CRD) }); {
+	case len(data) > 0:
+	case hasCRDs:
 		ui.PrintLine(w, "no data stays: its CRDs have no resources")
+	default:
+		ui.PrintLine(w, "no data goes: it owns no CRD")
 	}
 	for _, name := range forecast.Removed {
 		ui.PrintLine(w, "%-12sthe dependency %s, whose data stays", "goes too", name)

@@ -74,7 +74,7 @@ func (m *Migrator) Check(ctx context.Context, names []Key) ([]*SubscriptionPlan,
 			return nil, err
 		}
 		if plans[key] == nil {
-			plans[key] = unknown(key, "Subscription", convert.SortedKeys(open))
+			plans[key] = unknown(key, "Subscription (a Helm release needs --from helm)", convert.SortedKeys(open))
 		}
 	}
 	return orderTakeovers(inv, plans), ctx.Err()

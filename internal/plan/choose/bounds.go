@@ -143,7 +143,11 @@ func (c *chooser) audit() {
 		d.Warnings = append(d.Warnings, m.defaultsNote)
 	}
 	policies, head := c.Policies.For(m.ClusterExtension), m.History.Head
-	if len(policies) == 0 || head == nil {
+	if len(policies) == 0 {
+		return
+	}
+	if head == nil {
+		d.Violations = m.Status.Violations // The ledger is lost, or may not be read.
 		return
 	}
 	running := Target{Candidate: head.Candidate(), Config: head.Config, AsRecorded: true}

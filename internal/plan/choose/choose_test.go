@@ -207,6 +207,17 @@ func TestRollbacks(t *testing.T) {
 			subject: "lib", outcome: "repair only 2.0.0", says: "it is Blocked",
 			check: func(t *testing.T, _ *group, d choose.Decision) { assert.Equal(t, []string{"app"}, d.EndedMoves) },
 		},
+		"a move goes back though it has yet to create a member": {
+			given: func(g *group) {
+				g.offer("base 1.0.0").offer("lib 1.0.0", needs("base", "1.0.0"))
+				g.offer("app 1.0.0").offer("app 2.0.0", needs("lib", "1.0.0")).wants("app", "", automatic).ran("app 1.0.0")
+				g.moves = []release.Move{*g.choose("app").StartedMove}
+				g.extensions["base"] = g.moves[0].Steps[0].Create
+				g.moves = []release.Move{*g.began("base 1.0.0", time.Hour).choose("base").StartedMove}
+			},
+			outcome: "proceed 1.0.0", says: "the move for app is about to end",
+			check: func(t *testing.T, _ *group, d choose.Decision) { assert.Len(t, d.Notes.Failures, 1) },
+		},
 		"a new dependency that has failed holds its dependent while it is still there": {
 			given: func(g *group) {
 				g.offer("lib 1.0.0").offer("app 1.0.0").offer("app 2.0.0", needs("lib", "1.0.0"))
@@ -221,6 +232,16 @@ func TestRollbacks(t *testing.T) {
 	})
 }
 
+// movingBeside starts a move of app and a new lib. The next app also needs base, which is no part of the move.
+func movingBeside(g *group) *group {
+	g.offer("base 1.0.0").offer("lib 1.0.0").offer("app 1.0.0")
+	g.offer("app 2.0.0", needs("base", "1.0.0"), needs("lib", "1.0.0"))
+	g.wants("app", "").wants("base", "").ran("base 1.0.0", "app 1.0.0")
+	g.moves = []release.Move{*g.choose("app").StartedMove}
+	g.extensions["lib"] = g.moves[0].Steps[0].Create
+	return g
+}
+
 func TestDependencies(t *testing.T) {
 	run(t, map[string]row{
 		"one that nothing needs goes in the midst of its own move": {
@@ -230,6 +251,36 @@ func TestDependencies(t *testing.T) {
 				generatedFor("")(g.extensions["app"])
 			},
 			outcome: "repair only 1.0.0", says: "nothing needs this dependency",
+		},
+		"a provider stays for a step that is still to come": {
+			given:   func(g *group) { movingBeside(g).offer("base 2.0.0") },
+			subject: "base", outcome: "held 1.0.0", held: v1.PendingDependents, says: "app needs base 1.0.0",
+		},
+		"a step does not start once a provider has left its range": {
+			given:   func(g *group) { movingBeside(g).offer("base 2.0.0").ran("base 2.0.0", "lib 1.0.0") },
+			outcome: "proceed 1.0.0", says: "has gone since the move for app began",
+			check: func(t *testing.T, _ *group, d choose.Decision) { assert.Equal(t, []string{"app"}, d.EndedMoves) },
+		},
+		"nor while one is being upgraded": {
+			given: func(g *group) {
+				movingBeside(g).offer("base 2.0.0").ran("lib 1.0.0").began("base 2.0.0", time.Minute)
+			},
+			outcome: "proceed 1.0.0", says: "waiting for base to get healthy at 2.0.0",
+		},
+		"one is held for a dependent that runs, and has yet to be restored": {
+			given: func(g *group) {
+				g.offer("lib 1.0.0").offer("lib 1.1.0").offer("app 1.0.0", needs("lib", "1.x")).offer("late 1.0.0", needs("lib", "1.x"))
+				g.wants("app", "").wants("lib", "", generatedFor("app")).ran("lib 1.0.0", "app 1.0.0", "late 1.0.0")
+			},
+			subject: "lib", outcome: "held 1.0.0", held: v1.PendingDependents, says: "it is kept for late",
+		},
+		"one is not made again where that would forget its failure": {
+			given: func(g *group) {
+				pair(g).wants("app", "1.0.0").ran("lib 1.0.0", "app 1.0.0")
+				failure := release.Failure{Bundle: bundleOf("lib 2.0.0"), Request: "of a spec that is lost"}
+				g.head("lib").Notes = release.Notes{Generated: true, Failures: []release.Failure{failure}}
+			},
+			outcome: "proceed 1.0.0", says: "only its backup has the spec under which its upgrade failed",
 		},
 		"a missing one is created first": {
 			given: func(g *group) {

@@ -42,6 +42,7 @@ func (d *draft) dependentsOf(provider *member, offered *Release) (found []depend
 	for _, trace := range fact.Traces {
 		requires[trace.Extension] = trace.Requires
 	}
+	d.addRequirementsOfMoves(requires, provider)
 	for name, changed := range d.releases {
 		requires[name] = changed.Requires
 	}
@@ -65,6 +66,28 @@ func (d *draft) dependentsOf(provider *member, offered *Release) (found []depend
 		}
 	}
 	return found, fact.Problem
+}
+
+// addRequirementsOfMoves adds what the steps of moves under way will need, where those moves have no step for a
+// provider. A leader stands in for the dependencies that it creates.
+func (c *chooser) addRequirementsOfMoves(requires map[string][]v1.Requirement, provider *member) {
+	for _, move := range c.Moves {
+		_, isMember := move.Sources[provider.Name]
+		if isMember || move.Back || slices.Contains(c.decision.EndedMoves, move.Leader) {
+			continue
+		}
+		for _, step := range move.Steps {
+			name := step.Extension
+			if step.Create != nil {
+				name = move.Leader
+			}
+			for _, requirement := range step.To.Requires {
+				if !slices.Contains(requires[name], requirement) {
+					requires[name] = append(slices.Clip(requires[name]), requirement)
+				}
+			}
+		}
+	}
 }
 
 // provides reports whether a provider's release meets a requirement. Where its bundle cannot be had, its APIs are those

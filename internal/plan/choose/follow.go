@@ -111,6 +111,7 @@ func (c *chooser) moveUnderWay() *release.Move {
 		return nil
 	}
 	if c.isOutdated(move) || c.nextStep(move) < 0 && c.hasNotedFailures(move) {
+		c.takeFailureFrom(move)
 		c.decision.EndedMoves = append(c.decision.EndedMoves, move.Leader)
 		return nil
 	}
@@ -186,12 +187,17 @@ func (c *chooser) hasNotedFailures(move *release.Move) bool {
 	return true
 }
 
-// follow takes the subject's step if that is the next one, and else keeps what runs.
-func (c *chooser) follow(move *release.Move) {
+// takeFailureFrom copies the subject's failure from a move back, which does not last, into its own notes.
+func (c *chooser) takeFailureFrom(move *release.Move) {
 	if failure, failed := move.Failures[c.self.Name]; failed && failure.Request == c.self.requestHash() {
 		c.noteFailure(failure)
 		c.self.History.Notes.Failures = c.decision.Notes.Failures
 	}
+}
+
+// follow takes the subject's step if that is the next one, and else keeps what runs.
+func (c *chooser) follow(move *release.Move) {
+	c.takeFailureFrom(move)
 	wanted, _ := c.wanted(c.self, c.self.History.Installed)
 	c.decision.Catalog = wanted.report
 	next := c.nextStep(move)
@@ -251,61 +257,4 @@ func describeWait(step release.Step, m *member, back bool) *Problem {
 		return waiting("%s, but it is stalled: %s", text, stalled.Message)
 	}
 	return waiting("%s", text)
-}
-
-// takeStep rolls the subject's step out. A step that fails takes the whole move back, if a policy says so.
-func (c *chooser) takeStep(move *release.Move, step release.Step) {
-	if move.Back {
-		c.takeStepBack(move, step)
-		return
-	}
-	target := Target{Candidate: step.To, Config: c.self.InlineConfig(), Cause: move.Cause}
-	var movedFor *release.MovedFor
-	if step.For != "" && step.From != nil {
-		steps := move.StepsOf(step.For)
-		movedFor = &release.MovedFor{Extension: step.For, From: *move.StepsOf(c.self.Name)[0].From}
-		if len(steps) > 0 {
-			movedFor.Version = steps[len(steps)-1].To.Version
-		}
-	}
-	if c.self.Name != move.Leader && step.From != nil && move.Cause == "" {
-		target.Cause = "upgrade together with " + move.Leader
-	}
-	problem := c.proceedTo(target, movedFor)
-	if problem != nil {
-		c.keepDuringMove(problem)
-	}
-	c.decision.WayOn = c.wayPast(c.self, step.To.Bundle)
-	var members []*member
-	for name := range move.Sources {
-		if m, _ := c.named(name); m != nil {
-			members = append(members, m)
-		}
-	}
-	timeout := c.policyOf(members...).timeout
-	leader, _ := c.named(move.Leader)
-	switch begun := c.self.runs(step.To.Bundle); {
-	case leader == nil:
-	case timeout > 0 && leader.History.Installed != nil &&
-		(begun && c.isOverdue(timeout) || !begun && problem.IsRefusal()):
-		c.turnBack(move, step)
-	case begun && c.isOverdue(c.self.Spec.ProgressDeadline()) && c.leadsElsewhere(leader, move):
-		c.decision.EndedMoves = append(c.decision.EndedMoves, move.Leader)
-	}
-}
-
-// leadsElsewhere reports whether the catalogs have another way by now than a move that is stuck.
-func (c *chooser) leadsElsewhere(leader *member, stuck *release.Move) bool {
-	wanted, problem := c.wanted(leader, leader.History.Installed)
-	if problem != nil {
-		return false
-	}
-	next, problem := c.release(leader, wanted.Candidate)
-	if problem != nil {
-		return false
-	}
-	move, problem := c.newDraft().moveTo(leader, next)
-	return problem == nil && len(move.Broken) == 0 && slices.ContainsFunc(move.Steps, func(step Step) bool {
-		return !slices.ContainsFunc(stuck.Steps, func(old release.Step) bool { return old.To.Digest == step.To.Digest })
-	})
 }

@@ -143,7 +143,8 @@ func (c *chooser) dependentNames() (names []string, _ *Problem) {
 	}
 	dependences, problem := c.newDraft().dependentsOf(c.self, offered)
 	for _, dep := range dependences {
-		if dep.dependent != nil && dep.dependent.DeletionTimestamp == nil && !slices.Contains(names, dep.name) {
+		isLeaving := dep.dependent != nil && dep.dependent.DeletionTimestamp != nil
+		if !isLeaving && !slices.Contains(names, dep.name) {
 			names = append(names, dep.name)
 		}
 	}

@@ -107,8 +107,8 @@ func (c *chooser) judge(move Move, problem *Problem) *Hold {
 	rules := c.policyOf(c.membersOfMove(move)...)
 	if rules.missing != "" && !c.self.ignoresRequirements() {
 		return newHold(v1.PendingDependents,
-			"it is kept for %s, whose ClusterExtension is missing; restore that, or take it off the annotation %s",
-			rules.missing, v1.AnnotationRequiredBy)
+			"it is kept for %s, whose ClusterExtension is missing; restore that, or annotate this extension %s=true",
+			rules.missing, v1.AnnotationIgnoreRequirements)
 	}
 	if hold := c.holdForApproval(move, rules); hold != nil {
 		return hold

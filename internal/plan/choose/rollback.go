@@ -2,6 +2,7 @@ package choose
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -77,12 +78,18 @@ func (c *chooser) returnTo(b release.Bundle, failure *release.Failure) *Problem 
 
 // turnBack replaces a move that has failed at a step by its reverse.
 func (c *chooser) turnBack(move *release.Move, failed release.Step) {
-	back := &release.Move{Leader: move.Leader, Back: true, Sources: move.Sources, Failures: map[string]release.Failure{}}
+	back := &release.Move{
+		Leader: move.Leader, Back: true, Sources: maps.Clone(move.Sources), Failures: map[string]release.Failure{},
+	}
 	for _, step := range slices.Backward(move.Steps) {
 		m, _ := c.named(step.Extension)
+		if m == nil {
+			delete(back.Sources, step.Extension) // The move has not come to create it.
+			continue
+		}
 		from := move.StepsOf(step.Extension)[0].From
 		// What the move has created goes by itself, once nothing needs it.
-		if m == nil || from == nil || m.History.Head == nil || m.runs(*from) || len(back.StepsOf(m.Name)) > 0 {
+		if from == nil || m.History.Head == nil || m.runs(*from) || len(back.StepsOf(m.Name)) > 0 {
 			continue
 		}
 		back.Steps = append(back.Steps, release.Step{

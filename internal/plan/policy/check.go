@@ -15,6 +15,7 @@ import (
 	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/content/reference"
 	"olmx.dev/olmx/internal/content/signature"
+	"olmx.dev/olmx/internal/format/message"
 	"olmx.dev/olmx/internal/render/config"
 )
 
@@ -52,6 +53,19 @@ func Check(p *v1alpha1.ClusterExtensionPolicy) (problems config.Problems) {
 
 var apiVersion = regexp.MustCompile(`^(core|(.*/)?v\d+((alpha|beta)\d+)?)$`)
 
+// builtInResources has those of the groups whose rights are forbidden most. Only a near miss of one is refused, since
+// a distribution may add others.
+var builtInResources = map[string][]string{
+	"": {
+		"bindings", "componentstatuses", "configmaps", "endpoints", "events", "groups", "limitranges", "namespaces", "nodes",
+		"persistentvolumeclaims", "persistentvolumes", "pods", "podtemplates", "replicationcontrollers", "resourcequotas",
+		"secrets", "serviceaccounts", "services", "users",
+	},
+	"apps":           {"controllerrevisions", "daemonsets", "deployments", "replicasets", "statefulsets"},
+	"batch":          {"cronjobs", "jobs"},
+	rbacv1.GroupName: {"clusterrolebindings", "clusterroles", "rolebindings", "roles"},
+}
+
 // checkForbidden says why no right could ever match a rule, or returns "".
 func checkForbidden(rule rbacv1.PolicyRule) string {
 	namesResources := len(rule.APIGroups) > 0 && len(rule.Resources) > 0
@@ -64,6 +78,19 @@ func checkForbidden(rule rbacv1.PolicyRule) string {
 	for _, word := range slices.Concat(rule.APIGroups, rule.Resources, rule.Verbs) {
 		if word != strings.ToLower(word) || strings.ContainsAny(word, ", ") {
 			return fmt.Sprintf("%q would forbid nothing; write each as in a ClusterRole, such as secrets and list", word)
+		}
+	}
+	var builtIn []string
+	for _, group := range rule.APIGroups {
+		if builtInResources[group] == nil {
+			return "" // Its resources may have any name.
+		}
+		builtIn = append(builtIn, builtInResources[group]...)
+	}
+	for _, resource := range rule.Resources {
+		name, _, _ := strings.Cut(resource, "/")
+		if hint := message.Hint(name, builtIn); hint != "" && !slices.Contains(builtIn, name) {
+			return fmt.Sprintf("%q would forbid nothing%s", name, hint)
 		}
 	}
 	return ""
