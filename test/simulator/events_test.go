@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	rbacv1 "k8s.io/api/rbac/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
@@ -169,7 +169,7 @@ func (w *world) install(e Event) {
 			generated.Spec = ext.Spec
 			generated.Spec.Source.Catalog.Version = ""
 			maps.Copy(generated.Annotations, ext.Annotations)
-			generated.Annotations["kubectl.kubernetes.io/last-applied-configuration"] = `{"spec":{"source":{}}}`
+			generated.Annotations[corev1.LastAppliedConfigAnnotation] = `{"spec":{"source":{}}}`
 		})
 	}
 }
@@ -281,6 +281,7 @@ func (w *world) upgradeNow(e Event) {
 	w.approve(e)
 	if forecast := w.forecast(w.name(e.Package)); forecast != nil {
 		w.notePassed(forecast)
+		w.clock.SetTime(w.clock.Now().Add(time.Millisecond)) // No two commands run at the same instant.
 		w.annotate(w.name(e.Package), v1.AnnotationNow, choose.WindowPass(w.clock.Now(), forecast.Moves...))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/manifest"
@@ -230,7 +231,8 @@ func (w *world) checkRevision(ext *v1.ClusterExtension, rev *release.Revision) {
 	if next == started {
 		return
 	}
-	if len(w.policies) > 0 && w.policies[0].Spec.Permissions.Forbidden != nil && next.ReadsSecrets {
+	// A chart's right is within its own namespace, which no policy forbids.
+	if len(w.policies) > 0 && w.policies[0].Spec.Permissions.Forbidden != nil && next.ReadsSecrets && !next.isChart {
 		hadIt := started != nil && started.ReadsSecrets || installed != nil && installed.ReadsSecrets
 		require.True(w.t, hadIt, "%s gains a right that the policy forbids", rev.Bundle.Name)
 	}
@@ -286,6 +288,9 @@ func (w *world) checkPolicies(members []*v1.ClusterExtension, builds []*build) {
 		return
 	}
 	for i := 0; i < len(members); i++ {
+		if members[i].Annotations[corev1.LastAppliedConfigAnnotation] != "" {
+			continue // An admin has made it their own.
+		}
 		for _, name := range choose.RequiredBy(members[i]) {
 			if dependent := w.extensions[name]; dependent != nil && !slices.Contains(members, dependent) {
 				members = append(members, dependent)

@@ -207,6 +207,21 @@ func TestRollbacks(t *testing.T) {
 			subject: "lib", outcome: "repair only 2.0.0", says: "it is Blocked",
 			check: func(t *testing.T, _ *group, d choose.Decision) { assert.Equal(t, []string{"app"}, d.EndedMoves) },
 		},
+		"a dependent is not ready until the provider that led the move has gone back too": {
+			given: func(g *group) {
+				pair(g).wants("app", "", automatic).wants("lib", "").ran("lib 1.0.0", "app 1.0.0")
+				g.moves = []release.Move{*g.choose("lib").StartedMove}
+				g.ran("lib 2.0.0").began("app 2.0.0", time.Hour)
+				g.moves = []release.Move{*g.choose("app").StartedMove}
+				g.ran("app 1.0.0")
+			},
+			outcome: "proceed 1.0.0", says: "waiting for lib to go back to 1.0.0",
+			check: func(t *testing.T, g *group, d choose.Decision) {
+				assert.False(t, d.Current)
+				g.head("app").Notes = d.Notes
+				assert.Equal(t, []string{"lib"}, g.fails("lib 1.0.0", choose.Blocked).choose("lib").EndedMoves)
+			},
+		},
 		"a move goes back though it has yet to create a member": {
 			given: func(g *group) {
 				g.offer("base 1.0.0").offer("lib 1.0.0", needs("base", "1.0.0"))

@@ -217,7 +217,8 @@ func (c *chooser) follow(move *release.Move) {
 	hasStepsLeft := slices.ContainsFunc(move.Steps[next:], func(later release.Step) bool {
 		return later.Extension == c.self.Name
 	})
-	if hasStepsLeft || move.Leader == c.self.Name {
+	// On the way back a dependent goes first, and lacks its providers until they have followed.
+	if hasStepsLeft || move.Leader == c.self.Name || move.Back {
 		c.keepDuringMove(describeWait(step, m, move.Back))
 	} else {
 		c.keepDuringMove(nil)

@@ -51,8 +51,8 @@ func (d *draft) create(pkg string, dependent *member, requirement v1.Requirement
 	}
 	history := d.ask(Need{Kind: NeedHistory, Extension: ext})
 	provider := &member{ClusterExtension: ext, History: history.History, problem: history.Problem, isNew: true}
-	if trace != nil && len(provider.failures()) < len(trace.Notes.Failures) {
-		// Another spec would count as a request to try again.
+	// Another spec would count as a request to try again, and the same one would bring back a config that has failed.
+	if trace != nil && (len(provider.failures()) < len(trace.Notes.Failures) || provider.configWasTakenBack()) {
 		return problemf(Unmet, "the dependency %s is missing, and only its backup has the spec under which its upgrade "+
 			"failed; olmx waits for it to come back", pkg)
 	}

@@ -147,7 +147,7 @@ func (c *chooser) takeStepBack(move *release.Move, step release.Step) {
 	if problem != nil {
 		c.repairOnly(problemf(problem.Kind, "roll back to %s: %w", step.To.Name, problem.Err))
 		// A provider that works and cannot go back stays. A dependent that needs its older release then says so.
-		stays := problem.IsRefusal() && c.self.Name != move.Leader && c.self.History.Head != nil && !c.self.isUpgrading()
+		stays := problem.IsRefusal() && c.self.History.Head != nil && !c.self.isUpgrading()
 		if stays && c.hasNotedFailures(move) {
 			c.decision.EndedMoves = append(c.decision.EndedMoves, move.Leader)
 		}

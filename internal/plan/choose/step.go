@@ -30,7 +30,8 @@ func (c *chooser) takeStep(move *release.Move, step release.Step) {
 			movedFor.Version = steps[len(steps)-1].To.Version
 		}
 	}
-	if c.self.Name != move.Leader && step.From != nil && move.Cause == "" {
+	isUpgrade := step.From != nil && !sameBundle(step.From, step.To.Bundle)
+	if c.self.Name != move.Leader && isUpgrade && move.Cause == "" {
 		target.Cause = "upgrade together with " + move.Leader
 	}
 	problem := c.proceedTo(target, movedFor)
