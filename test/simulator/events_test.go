@@ -345,22 +345,21 @@ func (w *world) loseLedger(Event) {
 	w.startController()
 }
 
-// mayInstallAnew reports whether an extension that was never installed could be, once it is restored. Nothing tells it
-// that a policy or another extension is still to come back, or what its tag used to name.
-func (w *world) mayInstallAnew() bool {
-	for name, ext := range w.extensions {
-		onlyWaits := len(w.policies) == 0 && !ext.Spec.InstallsDependencies() && ext.Spec.Source.Catalog != nil
-		if w.installed[name] == nil && !onlyWaits {
-			return true
+// areAllInstalled leaves out the restores of an extension that has never been. That has left no trace, and so counts as
+// new, both for itself and for those that wait for it.
+func (w *world) areAllInstalled() bool {
+	for name := range w.extensions {
+		if w.installed[name] == nil {
+			return false
 		}
 	}
-	return false
+	return true
 }
 
 // restore takes all extensions away, and brings them back from a backup, one at a time.
 func (w *world) restore(e Event) {
 	w.settle(e.Choice)
-	if !w.isCalm() || w.mayInstallAnew() {
+	if !w.isCalm() || !w.areAllInstalled() {
 		return
 	}
 	order, backup := w.inOrder(e.Choice), w.extensions

@@ -407,7 +407,8 @@ func (w *world) checkForecast() {
 	isPrefix := len(started) <= len(foreseen) && slices.Equal(started, foreseen[:len(started)])
 	require.True(w.t, isPrefix, "%s has run %.15q, but its forecast had %.15q", name, started, foreseen)
 	last := w.last[name]
-	if w.extensions[name] != nil && w.isReady(name) && last.Hold == nil && last.Problem == nil {
+	// A move that is left waits for pods that do not get ready, which no forecast can know.
+	if w.extensions[name] != nil && w.isReady(name) && last.Hold == nil && last.Problem == nil && len(w.moves) == 0 {
 		require.Len(w.t, started, len(foreseen), "%s has stopped short of its forecast\n%s", name, w.describe())
 	}
 }

@@ -73,7 +73,10 @@ func (w *world) converge() {
 		if action == nil {
 			break
 		}
-		state := fmt.Sprint(name, w.extensions[name].Annotations[v1.AnnotationSkip], w.describe())
+		state := fmt.Sprint(name, w.describe())
+		for _, other := range w.inOrder(0) {
+			state += other + w.extensions[other].Annotations[v1.AnnotationSkip]
+		}
 		require.False(w.t, tried[state], "rule 10: what the status of %s asks for does not help\n%s", name, w.describe())
 		tried[state] = true
 		action()

@@ -79,7 +79,8 @@ func (c *chooser) record(move Move) *Problem {
 		}
 		if step.Creates {
 			delay := creationDelay
-			if step.From != nil || ownStep(move, c.self.Name) == nil {
+			// A new extension whose operator is installed has come from a backup, which may have more.
+			if step.From != nil || c.self.History.Installed != nil {
 				delay = restoreDelay
 			}
 			if due := c.self.CreationTimestamp.Add(delay); c.Now.Before(due) {
