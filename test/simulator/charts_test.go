@@ -59,11 +59,15 @@ func (w *world) chartFiles(b *build) fs.FS {
 	case b.Broken:
 		deployment = strings.Replace(deployment, ".Chart.Version", `"broken"`, 1)
 	}
-	documents := slices.Concat(o.Manifests, []string{
+	// Only a bundle's subjects are given their namespace.
+	shipped := strings.ReplaceAll(strings.Join(o.Manifests, "\n---\n"),
+		"kind: ServiceAccount,", "kind: ServiceAccount, namespace: {{ .Release.Namespace }},")
+	documents := []string{
+		shipped,
 		deployment, fmt.Sprintf(chartRole, b.pkg, resources), chartPassword, before,
 		fixtures.ChartHook(b.pkg+"-post", "post-install,post-upgrade,post-rollback", "", 0),
 		fixtures.ChartHook(b.pkg+"-delete", "pre-delete", "", 0),
-	})
+	}
 	return fixtures.Chart(b.pkg, b.version(), "crds/crd.json", string(crd), "templates/all.yaml", strings.Join(documents, "\n---\n"))
 }
 

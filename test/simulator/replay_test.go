@@ -131,15 +131,17 @@ func (r replay) compare() {
 		simulated[name] = describe(ext, r.w.isReady(name), held)
 	}
 	harness.Eventually(r.t, func(t *assert.CollectT) {
-		actual := map[string]string{}
+		actual, messages := map[string]string{}, ""
 		for i := range r.w.Packages {
 			var ext v1.ClusterExtension
 			if r.cluster.Exists(t, "", r.w.name(i), &ext) {
 				assert.True(t, ext.StatusIsCurrent())
-				actual[ext.Name] = describe(&ext, harness.Condition(&ext, v1.TypeReady).Status == metav1.ConditionTrue, ext.Status.PendingUpgrade)
+				ready := harness.Condition(&ext, v1.TypeReady)
+				actual[ext.Name] = describe(&ext, ready.Status == metav1.ConditionTrue, ext.Status.PendingUpgrade)
+				messages += ext.Name + ": " + ready.Message + "\n"
 			}
 		}
-		assert.Equal(t, simulated, actual)
+		assert.Equal(t, simulated, actual, messages)
 	})
 	// In memory, every CRD has resources.
 	for i := range r.w.Packages {
