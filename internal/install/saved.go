@@ -3,7 +3,6 @@ package install
 import (
 	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,6 +21,7 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/api/v1alpha1"
+	"olmx.dev/olmx/internal/format/gzipped"
 	"olmx.dev/olmx/internal/format/manifest"
 )
 
@@ -77,15 +77,9 @@ func (in *Installer) saveResources(ctx context.Context) error {
 		return fmt.Errorf("create the namespace %s: %w", ns, err)
 	}
 	for _, obj := range resources {
-		var packed bytes.Buffer
-		zipper := gzip.NewWriter(&packed)
-		_, err := zipper.Write(obj.JSON())
-		if err := errors.Join(err, zipper.Close()); err != nil {
-			return err
-		}
 		secret := corev1ac.Secret(savedName(obj.Ref), ns).
 			WithLabels(map[string]string{SavedLabel: savedFormat}).
-			WithData(map[string][]byte{savedKey: packed.Bytes()})
+			WithData(map[string][]byte{savedKey: gzipped.Pack(obj.JSON())})
 		if err := in.Client.Apply(ctx, secret, client.FieldOwner(fieldManager), client.ForceOwnership); err != nil {
 			return fmt.Errorf("nothing was removed: save %s: %w", obj.Ref, err)
 		}
@@ -139,11 +133,11 @@ func (o Options) decodeSaved(secret *corev1.Secret) (obj manifest.Object, _ erro
 	if format := secret.Labels[SavedLabel]; format != savedFormat {
 		return obj, fmt.Errorf("it has format %q, which this olmx cannot read", format)
 	}
-	unzipped, err := gzip.NewReader(bytes.NewReader(secret.Data[savedKey]))
+	data, err := gzipped.Unpack(bytes.NewReader(secret.Data[savedKey]))
 	if err != nil {
 		return obj, err
 	}
-	if err := json.NewDecoder(unzipped).Decode(&obj); err != nil {
+	if err := json.Unmarshal(data, &obj); err != nil {
 		return obj, err
 	}
 	obj = o.Identity.Serve(obj) // The new install may serve the other group.

@@ -42,7 +42,8 @@ func (p *Pipeline) newSession(ctx context.Context, cluster Cluster, ext *v1.Clus
 		plans: map[string]*plan.Plan{}, bundles: map[string]render.Source{},
 	}
 	s.Group = choose.Group{
-		Subject: ext, Catalogs: p.Catalogs, Now: p.Clock.Now(), Facts: choose.Facts{}, RequirementsMet: p.AssumesRequirements,
+		Subject: ext, Catalogs: p.Catalogs, Now: p.Clock.Now(), Facts: choose.Facts{},
+		AssumesRequirements: p.AssumesRequirements,
 	}
 	if s.Moves, err = cluster.Moves(ctx); err != nil {
 		return nil, err

@@ -144,13 +144,13 @@ func (w *world) forecast(name string) *pipeline.Forecast {
 	if ext == nil || ext.DeletionTimestamp != nil {
 		return nil
 	}
-	reads, writes := w.readsLeft, w.writes
+	reads, changes := w.readsLeft, w.changes
 	w.readsLeft = 0
 	// The CLI is a process of its own.
 	cli := pipeline.New(w.pipeline.Options)
 	forecast, err := cli.Forecast(context.Background(), ext)
 	require.NoError(w.t, err)
-	require.Equal(w.t, writes, w.writes, "a forecast has written")
+	require.Equal(w.t, changes, w.changes, "a forecast has written")
 	w.readsLeft = reads
 	return forecast
 }

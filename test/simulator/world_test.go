@@ -61,7 +61,8 @@ type world struct {
 	crashing              map[string]bool
 	registryDown, killed  bool
 	writesLeft, readsLeft int
-	writes                int
+	// changes counts the writes, and the changes of pods and statuses.
+	changes int
 }
 
 // noon is outside the upgrade window, which is open each day from 2:00 to 4:00.
@@ -106,7 +107,7 @@ func (w *world) write(what string, do func()) error {
 	}
 	w.t.Logf("    %s", what)
 	do()
-	w.writes++
+	w.changes++
 	w.checkAccounting()
 	if w.writesLeft > 0 {
 		w.writesLeft--
@@ -125,7 +126,7 @@ func (w *world) read() error {
 		return nil
 	}
 	w.t.Logf("    a read fails")
-	w.writes++ // The controller tries again.
+	w.changes++ // The controller tries again.
 	return errors.New("the read has failed")
 }
 
@@ -172,7 +173,7 @@ func (w *world) reconcile(name string) {
 		w.noteRemoved(name)
 		w.pipeline.Forget(name)
 		delete(w.extensions, name)
-		w.writes++
+		w.changes++
 		return
 	}
 	if installed := result.Applied.Head.Installed(); installed != nil {
@@ -184,7 +185,7 @@ func (w *world) reconcile(name string) {
 		}
 		if !reflect.DeepEqual(w.extensions[name].Status, updated.Status) {
 			w.extensions[name] = &updated
-			w.writes++
+			w.changes++
 		}
 	}
 }
@@ -218,20 +219,20 @@ const longestDelay = 2 * time.Minute
 // settle runs the controller and the pods until neither has anything to do.
 func (w *world) settle(choice int) {
 	const maxRounds = 200
-	// idleAt has the count of writes at which an extension's reconcile has changed nothing. Another would do the same.
+	// idleAt has the count of changes at which an extension's reconcile has changed nothing. Another would do the same.
 	idleAt := map[string]int{}
 	for range maxRounds {
-		before := w.writes
+		before := w.changes
 		for _, name := range w.inOrder(choice) {
-			if at, idle := idleAt[name]; !idle || at < w.writes {
-				idleAt[name] = w.writes
+			if at, idle := idleAt[name]; !idle || at < w.changes {
+				idleAt[name] = w.changes
 				w.reconcile(name)
 			}
 		}
 		if w.runPods() {
-			w.writes++
+			w.changes++
 		}
-		if w.writes > before {
+		if w.changes > before {
 			continue
 		}
 		wake := w.nextWake()

@@ -95,11 +95,11 @@ func (c *change) showRemoval(ext *v1.ClusterExtension) error {
 		}
 		ui.PrintLine(w, "%-12s%s", outcome, line)
 	}
-	switch hasCRDs := slices.ContainsFunc(removal.Stale, func(obj *live.Object) bool { return obj.Is(manifest.CRD) }); {
-	case len(data) > 0:
-	case hasCRDs:
+	hasCRDs := slices.ContainsFunc(removal.Stale, func(obj *live.Object) bool { return obj.Is(manifest.CRD) })
+	switch {
+	case len(data) == 0 && hasCRDs:
 		ui.PrintLine(w, "no data stays: its CRDs have no resources")
-	default:
+	case len(data) == 0:
 		ui.PrintLine(w, "no data goes: it owns no CRD")
 	}
 	for _, name := range forecast.Removed {

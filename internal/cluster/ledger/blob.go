@@ -6,15 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 
-	"github.com/klauspost/compress/gzip"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"olmx.dev/olmx/internal/format/gzipped"
 )
 
 // A blob is gzipped data in as many Secrets as it takes. The first part is written last and says how many there are,
@@ -34,35 +33,6 @@ func partName(extension, id string, part int) string {
 	return blobPrefix(extension, id) + "." + strconv.Itoa(part)
 }
 
-// compressor takes a megabyte, so there is only one.
-var compressor = struct {
-	sync.Mutex
-	*gzip.Writer
-}{Writer: gzip.NewWriter(nil)}
-
-// compress returns, gzipped, what write has written. Its writes cannot fail.
-func compress(write func(io.Writer)) []byte {
-	var out bytes.Buffer
-	compressor.Lock()
-	defer compressor.Unlock()
-	compressor.Reset(&out)
-	write(compressor.Writer)
-	_ = compressor.Close()
-	compressor.Reset(nil)
-	return out.Bytes()
-}
-
-// maxDecompressedBytes is well above what olmx stores. Helm's records are in the reach of tenants.
-const maxDecompressedBytes = 256 << 20
-
-func decompress(compressed io.Reader) ([]byte, error) {
-	reader, err := gzip.NewReader(compressed)
-	if err != nil {
-		return nil, err
-	}
-	return io.ReadAll(http.MaxBytesReader(nil, reader, maxDecompressedBytes))
-}
-
 // putBlob stores what content returns, unless the blob is there already.
 func (l *Ledger) putBlob(ctx context.Context, extension, id string, content func() ([]byte, error)) error {
 	entries, err := l.index.entries(ctx, extension)
@@ -76,7 +46,7 @@ func (l *Ledger) putBlob(ctx context.Context, extension, id string, content func
 	if err != nil {
 		return err
 	}
-	parts := slices.Collect(slices.Chunk(compress(func(w io.Writer) { _, _ = w.Write(data) }), partSize))
+	parts := slices.Collect(slices.Chunk(gzipped.Pack(data), partSize))
 	for i, part := range slices.Backward(parts) {
 		secret := &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{
@@ -107,7 +77,7 @@ func (l *Ledger) getBlob(ctx context.Context, extension, id string) ([]byte, err
 		count, _ = strconv.Atoi(secret.Annotations[partsAnnotation]) // If it is damaged, gzip notices.
 		parts = append(parts, bytes.NewReader(secret.Data[blobKey]))
 	}
-	data, err := decompress(io.MultiReader(parts...))
+	data, err := gzipped.Unpack(io.MultiReader(parts...))
 	if err != nil {
 		return nil, fmt.Errorf("%w or damaged: %w", errNoBlob, err)
 	}

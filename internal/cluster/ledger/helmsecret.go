@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"olmx.dev/olmx/internal/format/gzipped"
 	"olmx.dev/olmx/internal/format/manifest"
 )
 
@@ -35,7 +36,7 @@ func toSecret(stored *helm.Release) (*corev1.Secret, error) {
 		return nil, fmt.Errorf("encode the revision: %w", err)
 	}
 	// The manifest may have megabytes, so it is quoted piece by piece.
-	compressed := compress(func(w io.Writer) {
+	compressed := gzipped.PackStream(func(w io.Writer) {
 		_, _ = io.WriteString(w, `{"manifest":"`)
 		for line := range strings.Lines(stored.Manifest) {
 			quoted, _ := json.Marshal(line) // A string always encodes.
@@ -57,7 +58,7 @@ func toSecret(stored *helm.Release) (*corev1.Secret, error) {
 
 // fromSecret returns nil for a Secret that is damaged.
 func fromSecret(secret *corev1.Secret) *helm.Release {
-	data, err := decompress(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(secret.Data[releaseKey])))
+	data, err := gzipped.Unpack(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(secret.Data[releaseKey])))
 	if err != nil {
 		return nil
 	}

@@ -2,18 +2,19 @@ package ledger
 
 import (
 	"encoding/base64"
-	"io"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	helm "helm.sh/helm/v3/pkg/release"
 	corev1 "k8s.io/api/core/v1"
+
+	"olmx.dev/olmx/internal/format/gzipped"
 )
 
 func TestAReleaseIsReadFromItsSecret(t *testing.T) {
 	encoded := func(text string) []byte {
-		return base64.StdEncoding.AppendEncode(nil, compress(func(w io.Writer) { _, _ = io.WriteString(w, text) }))
+		return base64.StdEncoding.AppendEncode(nil, gzipped.Pack([]byte(text)))
 	}
 	whole := encoded(`{"name": "tea", "hooks": [{"manifest": "a hook"}], "manifest": "a: \"\u003c\ud83c\udf75\"\n", "version": 2}`)
 	for name, tc := range map[string]struct {

@@ -149,7 +149,7 @@ func inPlace(data []byte) gjson.Result {
 // CutField returns one top-level field of a JSON object, and the object with null in its place. It is for a large field
 // that needs no decoding, over which encoding/json would pass three times. The field shares data's memory.
 func CutField(data []byte, name string) (field gjson.Result, rest []byte) {
-	field = gjson.Get(unsafe.String(unsafe.SliceData(data), len(data)), name)
+	field = inPlace(data).Get(name)
 	if !field.Exists() {
 		return field, data
 	}

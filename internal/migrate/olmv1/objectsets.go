@@ -14,8 +14,8 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/gzipped"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/migrate/takeover"
 )
 
 // objectSetKinds hold the revisions of OLMv1's Boxcutter runtime. They differ only in name.
@@ -131,7 +131,7 @@ func (t *Takeover) readEntries(ctx context.Context, rev *storedRevision, set *ob
 func decodeEntry(data []byte) (obj manifest.Object, err error) {
 	gzipMagic := []byte{0x1f, 0x8b}
 	if bytes.HasPrefix(data, gzipMagic) {
-		if data, err = takeover.Gunzip(data); err != nil {
+		if data, err = gzipped.Unpack(bytes.NewReader(data)); err != nil {
 			return obj, err
 		}
 	}

@@ -1,6 +1,7 @@
 package olmv1
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -19,8 +20,8 @@ import (
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/gzipped"
 	"olmx.dev/olmx/internal/format/manifest"
-	"olmx.dev/olmx/internal/migrate/takeover"
 	"olmx.dev/olmx/internal/plan/release"
 )
 
@@ -86,7 +87,7 @@ func (t *Takeover) readReleases(ctx context.Context, namespace, extension string
 }
 
 func (rev *storedRevision) decodeRelease(packed []byte) error {
-	data, err := takeover.Gunzip(packed)
+	data, err := gzipped.Unpack(bytes.NewReader(packed))
 	if err != nil {
 		return err
 	}
@@ -128,7 +129,7 @@ func encodeRelease(ext *v1.ClusterExtension, b release.Bundle, objects []manifes
 	if err != nil {
 		return nil, err
 	}
-	chunks := slices.Collect(slices.Chunk(takeover.Gzip(data), chunkBytes))
+	chunks := slices.Collect(slices.Chunk(gzipped.Pack(data), chunkBytes))
 	if len(chunks) > maxChunks {
 		return nil, fmt.Errorf("its release needs %d Secrets, and OLMv1 may read only %d", len(chunks), maxChunks)
 	}

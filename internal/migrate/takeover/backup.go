@@ -2,10 +2,8 @@ package takeover
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -15,12 +13,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"olmx.dev/olmx/internal/cluster/kube"
+	"olmx.dev/olmx/internal/format/gzipped"
 	"olmx.dev/olmx/internal/plan"
 )
 
 const (
-	// maxUnpackedBytes bounds what one backup or stored release may unpack to.
-	maxUnpackedBytes = 256 << 20
 	// partBytes is a multiple of three, so that the parts' base64 can be joined as it is.
 	partBytes = 999_999
 )
@@ -46,7 +43,7 @@ func (b Backups) Check(data []byte) error {
 }
 
 func (b Backups) parts(data []byte) ([][]byte, error) {
-	packed := Gzip(data)
+	packed := gzipped.Pack(data)
 	switch {
 	case b.Split:
 		return slices.Collect(slices.Chunk(packed, partBytes)), nil
@@ -110,7 +107,7 @@ func (b Backups) Load(ctx context.Context) (map[string][]byte, error) {
 		backups[name] = append(backups[name], secret.Data[b.Key]...)
 	}
 	for name, packed := range backups {
-		if backups[name], err = Gunzip(packed); err != nil {
+		if backups[name], err = gzipped.Unpack(bytes.NewReader(packed)); err != nil {
 			return nil, fmt.Errorf("read the Secret %s/%s: %w", b.Namespace, name, err)
 		}
 	}
@@ -155,27 +152,4 @@ func (b Backups) nameOf(secret string) string {
 		return secret
 	}
 	return secret[:dot]
-}
-
-// Gzip packs data.
-func Gzip(data []byte) []byte {
-	var packed bytes.Buffer
-	zipper := gzip.NewWriter(&packed)
-	// Writes to memory cannot fail.
-	_, _ = zipper.Write(data)
-	_ = zipper.Close()
-	return packed.Bytes()
-}
-
-// Gunzip unpacks data, up to a limit.
-func Gunzip(packed []byte) ([]byte, error) {
-	reader, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(io.LimitReader(reader, maxUnpackedBytes+1))
-	if len(data) > maxUnpackedBytes {
-		return nil, fmt.Errorf("it unpacks to more than %d MiB", maxUnpackedBytes>>20)
-	}
-	return data, err
 }

@@ -94,8 +94,8 @@ type Group struct {
 	Policies policy.Set
 	Now      time.Time
 	Facts    Facts
-	// RequirementsMet takes every requirement to be met.
-	RequirementsMet bool
+	// AssumesRequirements takes every requirement to be met.
+	AssumesRequirements bool
 }
 
 // chooser holds one decision while it is made.

@@ -14,6 +14,8 @@ import (
 	"olmx.dev/olmx/test/harness"
 )
 
+var automatic = policy("{onFailure: Rollback, timeout: 2m}")
+
 func three(g *group) *group { return g.offer("app 1.0.0").offer("app 1.1.0").offer("app 1.2.0") }
 
 // pair offers two releases of app, each of which needs its own of lib.
@@ -130,7 +132,6 @@ func TestFallbacks(t *testing.T) {
 }
 
 func TestRollbacks(t *testing.T) {
-	automatic := policy("{onFailure: Rollback, timeout: 2m}")
 	run(t, map[string]row{
 		"nothing holds a return to a healthy release": {
 			given:   func(g *group) { three(g).wants("app", "1.0.0", policy(weekly)).ran("app 1.0.0", "app 1.1.0") },
@@ -195,11 +196,7 @@ func TestRollbacks(t *testing.T) {
 		},
 		"a move back ends at a healthy provider that cannot follow": {
 			given: func(g *group) {
-				pair(g).wants("app", "", automatic).wants("lib", "").ran("lib 1.0.0", "app 1.0.0")
-				g.moves = []release.Move{*g.choose("app").StartedMove}
-				g.ran("lib 2.0.0").began("app 2.0.0", time.Hour)
-				g.moves = []release.Move{*g.choose("app").StartedMove}
-				g.ran("app 1.0.0").fails("lib 1.0.0", choose.Blocked)
+				goingBack(g, "app").ran("app 1.0.0").fails("lib 1.0.0", choose.Blocked)
 				for name, failure := range g.moves[0].Failures {
 					g.head(name).Notes.Failures = []release.Failure{failure}
 				}
@@ -209,11 +206,7 @@ func TestRollbacks(t *testing.T) {
 		},
 		"a dependent is not ready until the provider that led the move has gone back too": {
 			given: func(g *group) {
-				pair(g).wants("app", "", automatic).wants("lib", "").ran("lib 1.0.0", "app 1.0.0")
-				g.moves = []release.Move{*g.choose("lib").StartedMove}
-				g.ran("lib 2.0.0").began("app 2.0.0", time.Hour)
-				g.moves = []release.Move{*g.choose("app").StartedMove}
-				g.ran("app 1.0.0")
+				goingBack(g, "lib").ran("app 1.0.0")
 			},
 			outcome: "proceed 1.0.0", says: "waiting for lib to go back to 1.0.0",
 			check: func(t *testing.T, g *group, d choose.Decision) {
@@ -247,6 +240,15 @@ func TestRollbacks(t *testing.T) {
 	})
 }
 
+// goingBack starts a move of app and lib in which app does not get healthy, and turns it back.
+func goingBack(g *group, leader string) *group {
+	pair(g).wants("app", "", automatic).wants("lib", "").ran("lib 1.0.0", "app 1.0.0")
+	g.moves = []release.Move{*g.choose(leader).StartedMove}
+	g.ran("lib 2.0.0").began("app 2.0.0", time.Hour)
+	g.moves = []release.Move{*g.choose("app").StartedMove}
+	return g
+}
+
 // movingBeside starts a move of app and a new lib. The next app also needs base, which is no part of the move.
 func movingBeside(g *group) *group {
 	g.offer("base 1.0.0").offer("lib 1.0.0").offer("app 1.0.0")
@@ -254,6 +256,16 @@ func movingBeside(g *group) *group {
 	g.wants("app", "").wants("base", "").ran("base 1.0.0", "app 1.0.0")
 	g.moves = []release.Move{*g.choose("app").StartedMove}
 	g.extensions["lib"] = g.moves[0].Steps[0].Create
+	return g
+}
+
+// lostAfterFailure leaves only the ledger of app's dependency lib, whose upgrade was rolled back.
+func lostAfterFailure(g *group) *group {
+	g.offer("lib 1.0.0").offer("lib 1.1.0").offer("app 1.0.0", needs("lib", "1.x"))
+	g.wants("app", "").wants("lib", "", automatic).ran("lib 1.0.0", "app 1.0.0")
+	failures := g.began("lib 1.1.0", time.Hour).choose("lib").Notes.Failures
+	g.ran("lib 1.0.0").head("lib").Notes = release.Notes{Generated: true, Failures: failures}
+	delete(g.extensions, "lib")
 	return g
 }
 
@@ -296,6 +308,24 @@ func TestDependencies(t *testing.T) {
 				g.head("lib").Notes = release.Notes{Generated: true, Failures: []release.Failure{failure}}
 			},
 			outcome: "proceed 1.0.0", says: "only its backup has the spec under which its upgrade failed",
+		},
+		"one is made again together with its failure": {
+			given:   func(g *group) { lostAfterFailure(g) },
+			outcome: "proceed 1.0.0", move: "lib 1.0.0",
+		},
+		"but not with a config that has failed": {
+			given:   func(g *group) { lostAfterFailure(g).head("lib").Notes.Failures[0].WithConfig = true },
+			outcome: "proceed 1.0.0", says: "only its backup has the spec under which its upgrade failed",
+		},
+		"a move that is stuck does not end for a tag that has moved": {
+			given: func(g *group) {
+				pair(g).offer("app 2.1.0", needs("lib", "2.0.0")).ran("lib 1.0.0", "app 1.0.0").tagged = "app 2.0.0"
+				g.wants("lib", "").wants("app", "", harness.Image("example.com/app:latest"))
+				g.moves = []release.Move{*g.choose("app").StartedMove}
+				g.began("lib 2.0.0", time.Hour).tagged = "app 2.1.0"
+			},
+			subject: "lib", outcome: "proceed 2.0.0",
+			check: func(t *testing.T, _ *group, d choose.Decision) { assert.Empty(t, d.EndedMoves) },
 		},
 		"a missing one is created first": {
 			given: func(g *group) {

@@ -34,7 +34,7 @@ func (b dependence) describe() dependencies.Dependent {
 
 // dependentsOf returns the requirements that others have of a provider's release.
 func (d *draft) dependentsOf(provider *member, offered *Release) (found []dependence, _ *Problem) {
-	if offered == nil || provider.ignoresRequirements() {
+	if offered == nil || d.ignoresRequirements(provider) {
 		return nil, nil
 	}
 	fact := d.ask(Need{Kind: NeedDependents})
@@ -60,7 +60,7 @@ func (d *draft) dependentsOf(provider *member, offered *Release) (found []depend
 			if problem != nil {
 				return nil, problem
 			}
-			if dependent == nil || !dependent.ignoresRequirements() {
+			if dependent == nil || !d.ignoresRequirements(dependent) {
 				found = append(found, dependence{requirement, dependent, name})
 			}
 		}
@@ -93,7 +93,7 @@ func (c *chooser) addRequirementsOfMoves(requires map[string][]v1.Requirement, p
 // provides reports whether a provider's release meets a requirement. Where its bundle cannot be had, its APIs are those
 // whose CRDs it owns.
 func (c *chooser) provides(provider *member, offered *Release, requirement v1.Requirement) (bool, *Problem) {
-	if requirement.API == "" || offered.APIs != nil {
+	if requirement.API == "" || offered.servedAPIs() != nil {
 		return offered.meets(requirement), nil
 	}
 	fact := c.ask(Need{Kind: NeedAPI, API: dependencies.ParseAPI(requirement.API)})
@@ -141,8 +141,7 @@ func (c *chooser) keepRequirementsOfRunning() {
 // keepRequirements sees to what the running release needs. It takes back a provider that went ahead for a move which
 // has ended, and makes a missing dependency again. Neither holds the subject's own rollout back.
 func (c *chooser) keepRequirements(running *Release) {
-	ignored := c.self.ignoresRequirements() || c.RequirementsMet
-	if len(running.Requires) == 0 || ignored || c.self.History.Installed == nil {
+	if len(running.Requires) == 0 || c.ignoresRequirements(c.self) || c.self.History.Installed == nil {
 		return
 	}
 	d := c.newDraft()

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/plan/release"
@@ -117,8 +115,8 @@ func (m *member) allows(b release.Bundle) bool {
 	return err == nil && inRange && b.Package == filter.PackageName
 }
 
-func (m *member) ignoresRequirements() bool {
-	return m.Annotations[v1.AnnotationIgnoreRequirements] == "true"
+func (c *chooser) ignoresRequirements(m *member) bool {
+	return c.AssumesRequirements || m.Annotations[v1.AnnotationIgnoreRequirements] == "true"
 }
 
 // release returns what a bundle is. The newest revision's needs no fetching.
@@ -127,8 +125,7 @@ func (c *chooser) release(m *member, candidate release.Candidate) (*Release, *Pr
 		candidate.Requires = *head.Requires
 		candidate.Package, candidate.Name, candidate.Version = head.Bundle.Package, head.Bundle.Name, head.Bundle.Version
 		candidate.Release = head.Bundle.Release
-		known := Release{Candidate: candidate, APIs: []schema.GroupVersionKind{}, recorded: head.Objects}
-		return c.withProperties(known), nil
+		return c.withProperties(Release{Candidate: candidate, recorded: head.Objects}), nil
 	}
 	fact := c.ask(Need{Kind: NeedRelease, Extension: m.ClusterExtension, Target: Target{Candidate: candidate}})
 	if fact.Problem != nil {

@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -43,18 +44,18 @@ func (d *draft) create(pkg string, dependent *member, requirement v1.Requirement
 		setRequiredBy(ext, RequiredBy(dependent.ClusterExtension))
 	}
 	trace, problem := d.traceOf(pkg)
-	if trace != nil && problem == nil {
-		problem = restore(ext, trace)
-	}
 	if problem != nil {
 		return problem
 	}
+	if trace != nil {
+		ext.Spec.Namespace = trace.Namespace // Its history is found there.
+	}
 	history := d.ask(Need{Kind: NeedHistory, Extension: ext})
 	provider := &member{ClusterExtension: ext, History: history.History, problem: history.Problem, isNew: true}
-	// Another spec would count as a request to try again, and the same one would bring back a config that has failed.
-	if trace != nil && (len(provider.failures()) < len(trace.Notes.Failures) || provider.configWasTakenBack()) {
-		return problemf(Unmet, "the dependency %s is missing, and only its backup has the spec under which its upgrade "+
-			"failed; olmx waits for it to come back", pkg)
+	if trace != nil {
+		if problem := cmp.Or(provider.problem, provider.restore(trace)); problem != nil {
+			return problem
+		}
 	}
 	d.setDefaults(provider)
 	d.added[pkg] = provider
@@ -83,24 +84,27 @@ func (c *chooser) traceOf(pkg string) (*release.Trace, *Problem) {
 	return nil, fact.Problem
 }
 
-// restore gives a dependency the namespace and the config that its operator runs with. Where that cannot be done
+// restore gives a dependency the config that its operator runs with. Where that cannot be done
 // exactly, it has to come back from the backup.
-func restore(ext *v1.ClusterExtension, trace *release.Trace) *Problem {
-	ext.Spec.Namespace = trace.Namespace
+func (m *member) restore(trace *release.Trace) *Problem {
+	onlyInBackup := func(what string) *Problem {
+		return problemf(Unmet, "the dependency %s is missing, and only its backup has %s; olmx waits for it to come back",
+			m.Name, what)
+	}
 	switch {
-	case !trace.Notes.Generated || trace.Extension != ext.Name:
+	case !trace.Notes.Generated || trace.Extension != m.Name:
 		return problemf(Unmet, "%s is installed by the ClusterExtension %s, which is missing; olmx waits for it to come back",
-			ext.Name, trace.Extension)
+			m.Name, trace.Extension)
 	case trace.Notes.Edited:
-		return problemf(Unmet,
-			"the dependency %s is missing, and only its backup has what you had set on it; olmx waits for it to come back",
-			ext.Name)
+		return onlyInBackup("what you had set on it")
 	case trace.KnowsConfig:
-		setConfig(ext, trace.Config)
-	case trace.Notes.ConfigHash != config.Hash(ext.InlineConfig()):
-		return problemf(Unmet,
-			"the dependency %s is missing, and only its backup has the config that it runs with; "+
-				"olmx waits for it to come back", ext.Name)
+		setConfig(m.ClusterExtension, trace.Config)
+	case trace.Notes.ConfigHash != config.Hash(m.InlineConfig()):
+		return onlyInBackup("the config that it runs with")
+	}
+	// Another spec would count as a request to try again, and the same one would bring back a config that has failed.
+	if len(m.failures()) < len(trace.Notes.Failures) || m.configWasTakenBack() {
+		return onlyInBackup("the spec under which its upgrade failed")
 	}
 	return nil
 }

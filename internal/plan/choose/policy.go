@@ -105,7 +105,7 @@ func (c *chooser) judge(move Move, problem *Problem) *Hold {
 		return nil
 	}
 	rules := c.policyOf(c.membersOfMove(move)...)
-	if rules.missing != "" && !c.self.ignoresRequirements() {
+	if rules.missing != "" && !c.ignoresRequirements(c.self) {
 		return newHold(v1.PendingDependents,
 			"it is kept for %s, whose ClusterExtension is missing; restore that, or annotate this extension %s=true",
 			rules.missing, v1.AnnotationIgnoreRequirements)

@@ -47,12 +47,19 @@ func (r *Release) offer() dependencies.Release {
 }
 
 func (r *Release) meets(requirement v1.Requirement) bool {
-	return r != nil && r.offer().Meets(requirement)
+	switch {
+	case r == nil:
+		return false
+	case requirement.API == "" && requirement.Constraint == "":
+		return dependencies.Release{Package: r.Package, Version: r.Version}.Meets(requirement) // This needs no CRD.
+	default:
+		return r.offer().Meets(requirement)
+	}
 }
 
 // provideAll adds the steps that a release's requirements call for. It names all that stay unmet at once.
 func (d *draft) provideAll(m *member, next *Release) *Problem {
-	if m.ignoresRequirements() || d.RequirementsMet {
+	if d.ignoresRequirements(m) {
 		return nil
 	}
 	unmet := &UnmetError{}

@@ -209,7 +209,7 @@ func (c *chooser) recordBack(move Move) {
 // recall adds the steps back of the providers that went up for a later release of a dependent than this one. It
 // returns why some cannot go back.
 func (d *draft) recall(dependent *member, older *Release) (reasons []string) {
-	if dependent.ignoresRequirements() {
+	if d.ignoresRequirements(dependent) {
 		return nil
 	}
 	for _, provider := range d.providersAround(dependent, older) {
@@ -251,7 +251,7 @@ func (d *draft) providersAround(dependent *member, older *Release) (providers []
 // went up from for a later release, or else its last healthy one that suits the older.
 func (d *draft) releaseToRecall(provider, dependent *member, older *Release) *release.Bundle {
 	running := provider.running()
-	if running == nil || provider.ignoresRequirements() {
+	if running == nil || d.ignoresRequirements(provider) {
 		return nil
 	}
 	suits := func(b release.Bundle) bool {
@@ -314,7 +314,7 @@ func (c *chooser) recallProviders(running *Release, mismatches []mismatch) {
 		lines = append(lines, m.String())
 	}
 	c.decision.Warnings = append(c.decision.Warnings, lines...)
-	if !slices.ContainsFunc(mismatches, func(m mismatch) bool { return !m.provider.ignoresRequirements() }) {
+	if !slices.ContainsFunc(mismatches, func(m mismatch) bool { return !c.ignoresRequirements(m.provider) }) {
 		return // A person has said that the provider may do so.
 	}
 	lines = append(lines, d.recall(c.self, running)...)

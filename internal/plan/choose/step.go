@@ -60,7 +60,7 @@ func (c *chooser) takeStep(move *release.Move, step release.Step) {
 // checkProviders finds what has become of the providers that are no part of a move, before the subject's step starts.
 // Nothing holds their rollbacks, nor an upgrade that stays within the range.
 func (c *chooser) checkProviders(move *release.Move, step release.Step) *Problem {
-	if c.self.runs(step.To.Bundle) || c.self.ignoresRequirements() {
+	if c.self.runs(step.To.Bundle) || c.ignoresRequirements(c.self) {
 		return nil
 	}
 	d := c.newDraft()

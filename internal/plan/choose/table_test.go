@@ -40,6 +40,8 @@ type group struct {
 	revisions  map[string][]*release.Revision
 	// problems has, by release, what its pull or its rollout would meet.
 	problems map[string]*choose.Problem
+	// tagged is the release that the tag of an image source names.
+	tagged string
 	moves    []release.Move
 	asked    []choose.NeedKind
 }
@@ -131,15 +133,19 @@ func (g *group) began(name string, ago time.Duration) *group {
 	b := bundleOf(name)
 	rev := &release.Revision{Number: len(g.revisions[b.Package]) + 1, State: release.Pending, Created: monday.Add(-ago)}
 	rev.Extension, rev.Bundle, rev.Previous = b.Package, b, g.head(b.Package).Installed()
+	rev.Requires = new(g.requirementsOf(b))
+	g.revisions[b.Package] = append(g.revisions[b.Package], rev)
+	return g
+}
+
+func (g *group) requirementsOf(b release.Bundle) []v1.Requirement {
 	found, err := g.catalogs.Resolve(catalog.Request{Package: b.Package, Version: b.Version})
 	require.NoError(g.t, err)
 	requires := []v1.Requirement{}
 	for _, required := range found.RequiredPackages {
 		requires = append(requires, v1.Requirement{Package: required.Name, Version: required.Range})
 	}
-	rev.Requires = &requires
-	g.revisions[b.Package] = append(g.revisions[b.Package], rev)
-	return g
+	return requires
 }
 
 func (g *group) head(name string) *release.Revision {
@@ -188,6 +194,9 @@ func (g *group) answer(need choose.Need) (fact choose.Fact) {
 			fact.Traces = append(fact.Traces, g.head(name).Trace())
 		}
 	case choose.NeedRelease:
+		if target.Package == "" {
+			target.Bundle, target.Requires = bundleOf(g.tagged), g.requirementsOf(bundleOf(g.tagged))
+		}
 		target.Bundle = bundleOf(target.Package + " " + target.Version)
 		fact.Release = &choose.Release{Candidate: target.Candidate, OwnNamespaceOnly: target.Package == "local"}
 		if problem := g.problems[target.Image]; problem.OfKind(choose.Unavailable, choose.Fetching) {
