@@ -75,6 +75,9 @@ func TestDeleteHooksFollowTheDeletionPolicy(t *testing.T) {
 			}
 			shown, _ := cluster.OLMX(t, "", "remove", name)
 			ext.Delete()
+			if name == "keep-empty" {
+				assert.Contains(t, shown, "no data stays: its CRDs have no resources")
+			}
 			if test.runs {
 				assert.Contains(t, shown, "pre-delete: Job "+name+"/wipe")
 				assert.Equal(t, []string{"wipe", "sweep"}, jobsMade(t, name))

@@ -44,6 +44,8 @@ func TestAPolicyBlocksWhatIsNewAndListsWhatRuns(t *testing.T) {
 		assert.Equal(t, []v1alpha1.Violation{{Extension: "bounded", Message: "it has the forbidden right cluster secrets get"}},
 			harness.Get(t, cluster, "", "strict", &v1alpha1.ClusterExtensionPolicy{}).Status.Violations)
 	})
+	// A viewer may not read the ledger.
+	assert.Contains(t, olmx(t, "plan", "bounded", as(t, "auditor", "olmx-viewer")), "forbidden right cluster secrets get")
 	ext.Upgrade(release("1.1.0", "secrets")).Runs("1.1.0")
 	ext.Upgrade(release("1.2.0", "secrets", "nodes")).Says(v1.ReasonBlocked, "ClusterExtensionPolicy strict", "cluster nodes get")
 

@@ -83,6 +83,7 @@ func TestTheManualsMoveAndARollbackFromItsFile(t *testing.T) {
 
 	require.NoError(t, cluster.Client.DeleteAllOf(ctx, &corev1.Secret{}, client.InNamespace(install.DefaultNamespace), client.MatchingLabels{olmv0.BackupLabel: "hello"}))
 	assert.Contains(t, olmx(t, 1, "migrate", "rollback", f.key()), "there is no such backup")
+	assert.Contains(t, olmx(t, 1, "migrate", "check", "keda/keda"), "a Helm release needs --from helm")
 	assert.Contains(t, cluster.Shell(t, dir, scripts[3]), outputs[2])
 	f.assertState(t, before, "after the rollback")
 	assert.Equal(t, pods, running(t, f.Namespace))

@@ -3,7 +3,6 @@ package status
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -194,10 +193,7 @@ func Follow(
 			}
 			return done, nil
 		})
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("not ready after %s", timeout)
-	}
-	return statuses, err
+	return statuses, explainWait(err, timeout)
 }
 
 func printStatuses(w io.Writer, statuses []Summary, format string) error {

@@ -51,13 +51,22 @@ func awaitStatuses(
 	if err == nil {
 		err = waiter.requestRechecks(ctx)
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("not ready after %s", timeout)
-	}
 	if err != nil {
-		return nil, err
+		return nil, explainWait(err, timeout)
 	}
 	return Follow(cmd, reader, names, timeout, func(s Summary) bool { return s.Ready || s.Stalled })
+}
+
+// explainWait says why a wait has ended early.
+func explainWait(err error, timeout time.Duration) error {
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("not ready after %s", timeout)
+	case errors.Is(err, context.Canceled):
+		return errors.New("the wait was interrupted; the controller goes on")
+	default:
+		return err
+	}
 }
 
 // statusWaiter deals with the changes that an extension's own generation and annotations do not show.
