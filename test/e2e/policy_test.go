@@ -173,14 +173,9 @@ func TestTheManualsPolicyLimitsWhoMayApprove(t *testing.T) {
 
 func TestDependenciesAreInstalledFollowedProtectedAndRemoved(t *testing.T) {
 	t.Parallel()
-	needing := func(name, version, pkg, versions string) fs.FS {
-		o := harness.NewOperator(name, version)
-		o.Dependencies = fmt.Sprintf(`dependencies: [{type: olm.package, value: {packageName: %s, version: %q}}]`, pkg, versions)
-		return o.FS()
-	}
 	base := func(version string) *harness.Operator { return harness.NewOperator("base", version) }
-	cluster.Publish(t, "tower", needing("top", "1.0.0", "middle", "1.0.0"), needing("top", "2.0.0", "middle", "2.0.0"),
-		needing("middle", "1.0.0", "base", "1.0.0"), needing("middle", "2.0.0", "base", "2.0.0"), base("1.0.0").FS(), base("2.0.0").FS(), base("3.0.0").FS())
+	cluster.Publish(t, "tower", requiring("top", "1.0.0", "middle", "1.0.0"), requiring("top", "2.0.0", "middle", "2.0.0"),
+		requiring("middle", "1.0.0", "base", "1.0.0"), requiring("middle", "2.0.0", "base", "2.0.0"), base("1.0.0").FS(), base("2.0.0").FS(), base("3.0.0").FS())
 	preview, _ := cluster.OLMX(t, "n\n", "add", "top", "-n", "base")
 	assert.Contains(t, preview, "waits        the bundle requires the package middle 2.0.0")
 	shown := olmx(t, "add", "top", "-n", "base", "--version", "1.0.0", "--with-dependencies", "--yes")
@@ -256,4 +251,66 @@ func TestANewDependencyCountsAsANewPermission(t *testing.T) {
 	assert.Equal(t, []string{"the dependency guest, with all of its permissions"}, held(ext, v1.PendingApprovalRequired, "2.0.0").Status.PendingUpgrade.NewPermissions)
 	assert.Regexp(t, `held +the window opens at(.|\n)*guest: install 1.0.0\npermissions.*\n +\+ cluster +nodes`, olmx(t, "approve", "host", "--yes"))
 	ext.Edit(upgradePolicy("{approval: OnNewPermissions}")).Runs("2.0.0")
+}
+
+// requiring returns a release that needs a range of another package.
+func requiring(name, version, provider, versions string) fs.FS {
+	o := harness.NewOperator(name, version)
+	o.Dependencies = fmt.Sprintf(`dependencies: [{type: olm.package, value: {packageName: %s, version: %q}}]`, provider, versions)
+	return o.FS()
+}
+
+func TestADependencyStaysUnderItsDependentsPolicy(t *testing.T) {
+	t.Parallel()
+	offered := []fs.FS{requiring("elder", "1.0.0", "well", ">=1.0.0"), harness.NewOperator("well", "1.0.0").FS()}
+	cluster.Publish(t, "village", offered...)
+	olmx(t, "add", "elder", "-n", "village", "--with-dependencies", "--yes")
+	elder, well := cluster.Extension(t, "elder"), cluster.Extension(t, "well")
+	elder.Edit(upgradePolicy("{approval: Manual}")).Ready()
+
+	// A first install is held for what it does to the others.
+	offered = append(offered, requiring("newcomer", "1.0.0", "well", ">=2.0.0"), harness.NewOperator("well", "2.0.0").FS())
+	cluster.Publish(t, "village", offered...)
+	newcomer := cluster.Apply(t, "newcomer", harness.Package("newcomer", ""), func(ext *v1.ClusterExtension) {
+		ext.Spec.Install = &v1.ClusterExtensionInstallConfig{Dependencies: v1.DependenciesInstall}
+	})
+	newcomer.Says(v1.ReasonBlocked, "olmx approve newcomer", "that is for well 2.0.0")
+	olmx(t, "approve", "newcomer", "--yes")
+	newcomer.Runs("1.0.0")
+
+	cluster.Publish(t, "village", append(offered, harness.NewOperator("well", "3.0.0").FS())...)
+	held(well, v1.PendingApprovalRequired, "3.0.0")
+	elder.Edit(harness.Policy(v1.DeletionPolicyOrphan)).Delete()
+	assert.Equal(t, "2.0.0", well.Runs("2.0.0").Spec.Source.Catalog.Version)
+	held(well.Edit(harness.Package("well", "")), v1.PendingApprovalRequired, "3.0.0")
+}
+
+func TestPlansNameTheDependenciesThatComeAndGo(t *testing.T) {
+	t.Parallel()
+	cluster.Publish(t, "nursery", requiring("sapling", "1.0.0", "stake", "1.0.0"),
+		harness.NewOperator("sapling", "2.0.0").FS(), harness.NewOperator("stake", "1.0.0").FS())
+	olmx(t, "add", "sapling", "-n", "nursery", "--version", "1.0.0", "--with-dependencies", "--yes")
+	sapling := cluster.Extension(t, "sapling").Edit(upgradePolicy("{approval: Manual}"))
+	assert.Contains(t, olmx(t, "upgrade", "sapling", "--yes"), "removes      the dependency stake, whose data stays")
+	cluster.Extension(t, "stake").Gone()
+
+	assert.Contains(t, olmx(t, "plan", "sapling", "--to", "1.0.0"), "sapling brings:\nstake: install 1.0.0")
+	assert.Contains(t, olmx(t, "rollback", "sapling"), "it needs stake 1.0.0, which has gone")
+	sapling.Says(v1.ReasonRetrying, "lacks stake 1.0.0 since its rollback")
+	olmx(t, "approve", "sapling", "--yes")
+	sapling.Runs("1.0.0")
+}
+
+func TestAPlanSkipsWhatAnUpgradeWould(t *testing.T) {
+	t.Parallel()
+	release := func(version string) *harness.Operator { return harness.NewOperator("hurdler", version) }
+	cluster.Publish(t, "hurdles", release("1.0.0").FS(), release("1.1.0").Broken().FS(), release("1.2.0").FS())
+	ext := cluster.Apply(t, "hurdler", harness.Package("hurdler", "1.0.0"))
+	ext.Runs("1.0.0")
+	ext.Edit(harness.Package("hurdler", "")).Says(v1.ReasonRollingOut, "olmx upgrade hurdler --to 1.2.0")
+
+	const way = "hurdler: 1.0.0 -> 1.2.0"
+	assert.Contains(t, olmx(t, "plan", "hurdler", "--to", "1.2.0"), way)
+	assert.Contains(t, olmx(t, "upgrade", "hurdler", "--to", "1.2.0", "--yes"), way)
+	ext.Runs("1.2.0")
 }

@@ -55,6 +55,16 @@ type expectation struct {
 	started map[string][]string
 }
 
+// movesWithOthers reports whether the forecast has a build in its first move, ahead of the extension that it is for.
+func (e *expectation) movesWithOthers(b *build) bool {
+	if e == nil || b.pkg == e.extension || e.forecast.Hold != nil || e.forecast.End != nil || len(e.forecast.Moves) == 0 {
+		return false
+	}
+	steps := e.forecast.Moves[0].Steps
+	return len(e.started[e.extension]) == 0 &&
+		slices.ContainsFunc(steps, func(step choose.Step) bool { return step.From != nil && step.To.Digest == b.digest })
+}
+
 func newOracle() oracle {
 	return oracle{
 		installed: map[string]*build{}, started: map[string]*build{}, failed: map[*build]string{}, asked: map[string]bool{},
@@ -258,6 +268,7 @@ func (w *world) checkRevision(ext *v1.ClusterExtension, rev *release.Revision) {
 	}
 	inMove := w.moveWith(ext.Name, next)
 	if inMove == nil {
+		require.False(w.t, w.expected.movesWithOthers(next), "rule 8: %s starts ahead of its move", rev.Bundle.Name)
 		w.checkPolicies([]*v1.ClusterExtension{ext}, []*build{next})
 		end := maps.Clone(w.installed)
 		end[ext.Name] = next
@@ -358,6 +369,9 @@ func (w *world) checkAtRest() {
 		}
 		for _, r := range dependent.Requires {
 			provider := w.installed[w.name(r.Package)]
+			if r.Operator != byAPI && !w.ledgerLost {
+				require.NotNil(w.t, provider, "rule 8: %s is Ready without %s", name, w.name(r.Package))
+			}
 			if provider != nil && !ignoresRequirements(w.extensions[provider.pkg]) {
 				require.True(w.t, r.accepts(provider.minor), "rule 8: %s is Ready, though %s runs %s", name, provider.pkg, provider.version())
 			}

@@ -178,7 +178,7 @@ func (r *reviewer) planNamed(name, to string) ([]*upgradePlan, error) {
 			return nil, err
 		}
 		r.warnIfPaused(wanted)
-		return r.review(wanted)
+		return r.reviewWayTo(to, ext, wanted)
 	})
 }
 

@@ -64,6 +64,9 @@ func (p *upgradePlan) print(w io.Writer, full bool) error {
 	} else if p.Resources != nil && !p.isInstall {
 		section("dependents", "none affected", 0, nil)
 	}
+	for _, name := range p.RemovedDependencies {
+		section("removes", "", 1, ui.OneLine("the dependency "+name+", whose data stays"))
+	}
 	if p.Held != nil {
 		section("held", "", 1, ui.OneLine(p.Held.Message))
 	}

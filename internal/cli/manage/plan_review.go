@@ -57,8 +57,12 @@ type upgradePlan struct {
 	Lookups []string `json:"lookups,omitempty"`
 	// Dependencies are the plans of the extensions that olmx would create or move with it.
 	Dependencies []*upgradePlan `json:"dependencies,omitempty"`
+	// RemovedDependencies are those that nothing needs afterwards. Their data stays.
+	RemovedDependencies []string `json:"removedDependencies,omitempty"`
 
 	isInstall bool
+	// skipped is the version that the plan passes over, if any.
+	skipped string
 	// forecast is nil in a dependency's plan.
 	forecast *pipeline.Forecast
 }
@@ -113,9 +117,10 @@ func (r *reviewer) review(ext *v1.ClusterExtension) (*upgradePlan, error) {
 	}
 	p := r.describe(f, f.Changes[0])
 	p.forecast, p.Latest, p.Warnings = f, f.Catalog.Latest, f.Warnings
-	p.Violations = f.Violations
+	p.Violations, p.RemovedDependencies = f.Violations, f.Removed
+	p.Warnings = slices.Concat(p.Warnings, describeGone(f))
 	if f.WayOn != "" {
-		p.Warnings = append(slices.Clip(p.Warnings), f.WayOn)
+		p.Warnings = append(p.Warnings, f.WayOn)
 	}
 	// Providers come before their dependents, so each finds the plan that it belongs under.
 	plans := map[string]*upgradePlan{p.Name: p}
@@ -142,6 +147,15 @@ func (r *reviewer) review(ext *v1.ClusterExtension) (*upgradePlan, error) {
 		p.Held = &f.Hold.PendingUpgrade
 	}
 	return p, nil
+}
+
+// describeGone warns of each requirement that a rollback brings back, and that nothing meets.
+func describeGone(f *pipeline.Forecast) (warnings []string) {
+	for _, requirement := range f.Gone {
+		warnings = append(warnings, "it needs "+dependencies.DescribeRequirement(requirement)+
+			", which has gone, and is not Ready until that is back")
+	}
+	return warnings
 }
 
 // describe returns the part of a forecast that is about one extension.

@@ -18,6 +18,7 @@ import (
 	"olmx.dev/olmx/internal/cli/ui"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/content/chart"
+	"olmx.dev/olmx/internal/pipeline"
 	"olmx.dev/olmx/internal/plan/dependencies"
 	"olmx.dev/olmx/internal/plan/release"
 )
@@ -102,18 +103,31 @@ func (c *connection) rollBack(name string, number []string) error {
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s is going back to revision %d, %s, with its config; %s\n",
 		name, target.Number, target.Bundle.Name, pinned)
+	c.showRollback(name, target, forecast)
+	return nil
+}
+
+// showRollback says what else a rollback means.
+func (c *connection) showRollback(name string, target *release.Revision, forecast *pipeline.Forecast) {
+	w := c.cmd.OutOrStdout()
 	for _, move := range forecast.Moves {
 		for _, step := range move.Steps {
-			if step.Extension.Name != name {
-				ui.PrintLine(cmd.OutOrStdout(), "%s goes with it, to %s", step.Extension.Name, step.To.Version)
+			if move.Back && step.Extension.Name != name {
+				ui.PrintLine(w, "%s goes with it, to %s", step.Extension.Name, step.To.Version)
 			}
 		}
 		if len(move.Broken) > 0 {
-			ui.PrintWarnings(cmd, fmt.Sprintf("%s, which %s does not provide",
+			ui.PrintWarnings(c.cmd, fmt.Sprintf("%s, which %s does not provide",
 				dependencies.Describe(move.Broken), target.Bundle.Name))
 		}
 	}
-	return nil
+	for _, removed := range forecast.Removed {
+		ui.PrintLine(w, "the dependency %s is removed, and its data stays", removed)
+	}
+	ui.PrintWarnings(c.cmd, describeGone(forecast)...)
+	if forecast.Hold != nil && !target.WasHealthy() {
+		ui.PrintWarnings(c.cmd, fmt.Sprintf("revision %d was never healthy, so %v", target.Number, forecast.Hold))
+	}
 }
 
 func numberedRevision(history []*release.Revision, text string) (*release.Revision, error) {

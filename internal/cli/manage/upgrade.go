@@ -43,7 +43,7 @@ The approval covers the bundles that are shown, by their digests, and nothing th
 		switch {
 		case err != nil:
 			return err
-		case !p.startsReleases() && !p.isRefused() || p.isInstall:
+		case !p.startsReleases() && !p.isRefused() || p.isInstall && p.Held == nil:
 			return ui.Refuse(fmt.Errorf("%s has no upgrade to approve", ext.Name))
 		case p.Held != nil && p.Held.Reason == v1.PendingRolledBack:
 			return ui.Refuse(fmt.Errorf("no approval ends the hold on %s: %s", ext.Name, p.Held.Message))
@@ -135,15 +135,13 @@ func (u *upgrade) prepare(to string, now bool) (err error) {
 		}
 	}
 	u.warnIfPaused(u.wanted)
-	if u.plan, err = u.review(u.wanted); err != nil {
+	if u.plan, err = u.reviewWayTo(to, u.current, u.wanted); err != nil {
 		return err
 	}
-	if to != "" {
-		err = u.skipStuckRelease()
+	if skipped := u.plan.skipped; skipped != "" {
+		u.question = fmt.Sprintf("Skip %s, and upgrade %s?", skipped, u.current.Name)
 	}
-	if err == nil {
-		err = u.retryFailures()
-	}
+	err = u.retryFailures()
 	if err == nil && u.plan.startsReleases() && u.plan.forecast.NeedsApproval {
 		u.plan, err = u.approve(u.wanted, u.plan)
 	}
@@ -153,16 +151,24 @@ func (u *upgrade) prepare(to string, now bool) (err error) {
 	return err
 }
 
-func (u *upgrade) skipStuckRelease() error {
-	before, err := u.engine.Forecast(u.cmd.Context(), u.current)
-	if err != nil || len(u.plan.Bundles) < 2 || u.plan.Bundles[0].Version != before.Skippable {
-		return err
+// reviewWayTo plans an edit for --to, which may be empty. If the only way there leads through a release that never got
+// healthy, it annotates the wanted extension to skip that.
+func (r *reviewer) reviewWayTo(to string, current, wanted *v1.ClusterExtension) (*upgradePlan, error) {
+	p, err := r.review(wanted)
+	if err != nil || to == "" || len(p.Bundles) < 2 {
+		return p, err
 	}
-	ui.PrintWarnings(u.cmd,
+	before, err := r.engine.Forecast(r.cmd.Context(), current)
+	if err != nil || p.Bundles[0].Version != before.Skippable {
+		return p, err
+	}
+	ui.PrintWarnings(r.cmd,
 		fmt.Sprintf("%s never got healthy, and is skipped; its author has not tested the way past it", before.Skippable))
-	u.question = fmt.Sprintf("Skip %s, and upgrade %s?", before.Skippable, u.current.Name)
-	u.plan, err = u.annotate(u.wanted, v1.AnnotationSkip, before.Skippable)
-	return err
+	metav1.SetMetaDataAnnotation(&wanted.ObjectMeta, v1.AnnotationSkip, before.Skippable)
+	if p, err = r.review(wanted); err == nil {
+		p.skipped = before.Skippable
+	}
+	return p, err
 }
 
 func (u *upgrade) retryFailures() (err error) {
@@ -176,6 +182,8 @@ func (u *upgrade) retryFailures() (err error) {
 			if err != nil {
 				return err
 			}
+			// Or the status would seem current, and its hold the last word.
+			metav1.SetMetaDataAnnotation(&u.wanted.ObjectMeta, v1.AnnotationRecheck, stamp)
 			failed = other.DeepCopy()
 			u.retried, u.others = append(u.retried, other), append(u.others, failed)
 		}

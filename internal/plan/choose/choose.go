@@ -108,6 +108,8 @@ type chooser struct {
 	fetching *Problem
 	// forecasting says that no member waits for its turn to take new defaults.
 	forecasting bool
+	// askedByProvider says that the decision only tells a provider whether to wait for the subject.
+	askedByProvider bool
 }
 
 // Choose decides what the group's subject runs now.
@@ -193,6 +195,9 @@ func (c *chooser) advance(next *Release) {
 	}
 	if problem == nil {
 		problem = c.checkMove(move)
+	}
+	if problem == nil {
+		problem = c.waitForLeader(move)
 	}
 	if problem != nil {
 		c.fallBack(next.Candidate, problem)

@@ -259,6 +259,18 @@ func movingBeside(g *group) *group {
 	return g
 }
 
+// withinRange offers a lib that the running app can use, and that the next app needs.
+func withinRange(g *group, edits ...harness.Edit) *group {
+	g.offer("lib 1.0.0").offer("lib 1.1.0")
+	g.offer("app 1.0.0", needs("lib", ">=1.0.0")).offer("app 2.0.0", needs("lib", ">=1.1.0"))
+	return g.wants("app", "", edits...).wants("lib", "").ran("lib 1.0.0", "app 1.0.0")
+}
+
+// outgrown offers an app that needs lib, and a later one that does not.
+func outgrown(g *group) *group {
+	return g.offer("lib 1.0.0").offer("app 1.0.0", needs("lib", "1.0.0")).offer("app 2.0.0")
+}
+
 // lostAfterFailure leaves only the ledger of app's dependency lib, whose upgrade was rolled back.
 func lostAfterFailure(g *group) *group {
 	g.offer("lib 1.0.0").offer("lib 1.1.0").offer("app 1.0.0", needs("lib", "1.x"))
@@ -327,6 +339,89 @@ func TestDependencies(t *testing.T) {
 			subject: "lib", outcome: "proceed 2.0.0",
 			check: func(t *testing.T, _ *group, d choose.Decision) { assert.Empty(t, d.EndedMoves) },
 		},
+		"a provider leaves the lead to a dependent whose move has its step": {
+			given:   func(g *group) { withinRange(g) },
+			subject: "lib", outcome: "fall back 1.0.0", says: "about to go up together with app",
+			check: func(t *testing.T, g *group, _ choose.Decision) {
+				assert.Len(t, g.choose("app").StartedMove.Steps, 2)
+				assert.Len(t, g.foresee("lib").Changes[0].Bundles(), 1)
+			},
+		},
+		"also if the dependent's approval has freed both": {
+			given: func(g *group) {
+				withinRange(g, policy("{approval: Manual}")).wants("lib", "", generatedFor("app"))
+				approved(choose.Approval(g.foresee("app").Moves...))(g.extensions["app"])
+			},
+			subject: "lib", outcome: "fall back 1.0.0", says: "about to go up together with app",
+		},
+		"but not to one that is held": {
+			given:   func(g *group) { withinRange(g, policy("{approval: Manual}")) },
+			subject: "lib", outcome: "proceed 1.1.0",
+		},
+		"nor to one that would be refused": {
+			given:   func(g *group) { withinRange(g).fails("app 2.0.0", choose.Blocked) },
+			subject: "lib", outcome: "proceed 1.1.0",
+		},
+		"an orphan's dependency keeps its version and its policies": {
+			given: func(g *group) {
+				withinRange(g, policy("{approval: OnNewPermissions, onFailure: Rollback, timeout: 2m}"), deleted,
+					harness.Policy(v1.DeletionPolicyOrphan)).wants("lib", "", generatedFor("app"))
+			},
+			outcome: "remove",
+			check: func(t *testing.T, g *group, d choose.Decision) {
+				lib := d.Edits[0].After
+				assert.Empty(t, choose.RequiredBy(lib))
+				assert.Equal(t, "1.0.0", lib.Spec.Source.Catalog.Version)
+				assert.Equal(t, g.extensions["app"].Spec.Upgrade, lib.Spec.Upgrade)
+				assert.Contains(t, lib.Annotations, v1.AnnotationInherited, "the labels that policies select")
+			},
+		},
+		"an approval stands in for two windows": {
+			given: func(g *group) {
+				withinRange(g, policy(weekly), deleted, harness.Policy(v1.DeletionPolicyOrphan))
+				g.wants("lib", "", generatedFor("app"), policy(`{window: {schedule: "0 3 * * *", duration: 1h}}`))
+			},
+			outcome: "remove",
+			check: func(t *testing.T, _ *group, d choose.Decision) {
+				assert.Equal(t, v1.UpgradeApprovalManual, d.Edits[0].After.Spec.Upgrade.Approval)
+			},
+		},
+		"a forecast names the one that nothing will need": {
+			given: func(g *group) {
+				outgrown(g).wants("app", "").wants("lib", "", generatedFor("app")).ran("lib 1.0.0", "app 1.0.0")
+			},
+			outcome: "proceed 2.0.0",
+			check: func(t *testing.T, g *group, _ choose.Decision) {
+				assert.Equal(t, []string{"lib"}, g.foresee("app").Removed)
+				assert.Empty(t, g.wants("app", "1.0.0").foresee("app").Removed)
+			},
+		},
+		"and the one that a rollback needs again": {
+			given:   func(g *group) { outgrown(g).wants("app", "1.0.0").ran("app 1.0.0", "app 2.0.0") },
+			outcome: "roll back 1.0.0",
+			check: func(t *testing.T, g *group, _ choose.Decision) {
+				assert.Equal(t, "lib", g.foresee("app").Changes[1].Steps[0].Extension.Name)
+			},
+		},
+		"a dependent that has gone back is not ready while that is held": {
+			given: func(g *group) {
+				outgrown(g).wants("app", "1.0.0", policy("{approval: Manual}")).ran("app 1.0.0", "app 2.0.0", "app 1.0.0")
+			},
+			outcome: "proceed 1.0.0", held: v1.PendingApprovalRequired, says: "that is for lib 1.0.0",
+			check: func(t *testing.T, _ *group, d choose.Decision) { assert.False(t, d.Current) },
+		},
+		"nor while it waits for it": {
+			given:   func(g *group) { outgrown(g).wants("app", "1.0.0", waits).ran("app 1.0.0", "app 2.0.0", "app 1.0.0") },
+			outcome: "proceed 1.0.0", says: "lacks lib 1.0.0 since its rollback",
+			check: func(t *testing.T, _ *group, d choose.Decision) { assert.False(t, d.Current) },
+		},
+		"but it is while the provider runs, and has yet to be restored": {
+			given: func(g *group) {
+				outgrown(g).wants("app", "1.0.0", waits).ran("lib 1.0.0", "app 1.0.0", "app 2.0.0", "app 1.0.0")
+			},
+			outcome: "proceed 1.0.0",
+			check:   func(t *testing.T, _ *group, d choose.Decision) { assert.True(t, d.Current) },
+		},
 		"a missing one is created first": {
 			given: func(g *group) {
 				pair(g).wants("app", "1.0.0", harness.Config("imageMirrors: [{from: a.io, to: b.io}]"))
@@ -374,6 +469,13 @@ func TestDependencies(t *testing.T) {
 		"a removal waits for a dependent": {
 			given:   func(g *group) { pair(g).wants("app", "1.0.0").wants("lib", "", deleted).ran("lib 1.0.0", "app 1.0.0") },
 			subject: "lib", outcome: "remove", says: "app needs lib 1.0.0",
+		},
+		"one of two that need each other names the way to remove both": {
+			given: func(g *group) {
+				g.offer("lib 1.0.0", needs("app", "1.0.0")).offer("app 1.0.0", needs("lib", "1.0.0"))
+				g.wants("app", "", deleted).wants("lib", "").ran("lib 1.0.0", "app 1.0.0")
+			},
+			outcome: "remove", says: "delete app and lib with one kubectl command",
 		},
 		"two that need each other go together": {
 			given: func(g *group) {

@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -66,6 +67,20 @@ func (d *draft) dependentsOf(provider *member, offered *Release) (found []depend
 		}
 	}
 	return found, fact.Problem
+}
+
+// allDependentsOf returns the members that need a provider, directly or through others. In a cycle that includes itself.
+func (c *chooser) allDependentsOf(provider *member) (all []*member) {
+	for queue := []*member{provider}; len(queue) > 0; queue = queue[1:] {
+		installed, _ := c.installedRelease(queue[0])
+		dependences, _ := c.newDraft().dependentsOf(queue[0], installed)
+		for _, dep := range dependences {
+			if dep.dependent != nil && !slices.Contains(all, dep.dependent) {
+				all, queue = append(all, dep.dependent), append(queue, dep.dependent)
+			}
+		}
+	}
+	return all
 }
 
 // addRequirementsOfMoves adds what the steps of moves under way will need, where those moves have no step for a
@@ -166,6 +181,7 @@ func (c *chooser) keepRequirements(running *Release) {
 			c.describe(hold, move)
 			c.decision.Hold = hold
 		}
+		c.noteLackAfterRollback(running, hold)
 		return
 	}
 	if problem == nil {
@@ -176,7 +192,36 @@ func (c *chooser) keepRequirements(running *Release) {
 	}
 	if problem != nil {
 		c.decision.Warnings = append(c.decision.Warnings, problem.Error())
+		c.noteLackAfterRollback(running, problem)
 	}
+}
+
+// noteLackAfterRollback keeps the subject from being ready if it has gone back to a release whose provider was removed
+// meanwhile.
+func (c *chooser) noteLackAfterRollback(running *Release, cause error) {
+	isLater := func(rev *release.Revision) bool {
+		return release.CompareVersions(rev.Bundle.Version, running.Version) > 0
+	}
+	if !slices.ContainsFunc(c.ask(Need{Kind: NeedHealthy, Extension: c.self.ClusterExtension}).Healthy, isLater) {
+		return
+	}
+	if gone := c.newDraft().gone(running.Requires); len(gone) > 0 {
+		c.decision.Current = false
+		c.decision.Problem = cmp.Or(c.decision.Problem, problemf(Unmet, "%s lacks %s since its rollback: %s",
+			running.Name, dependencies.DescribeAll(gone), cause.Error()))
+	}
+}
+
+// gone returns the subject's requirements that nothing meets. A provider that has left a trace still runs, as in the
+// midst of a restore.
+func (d *draft) gone(requirements []v1.Requirement) []v1.Requirement {
+	return slices.DeleteFunc(slices.Clone(requirements), func(requirement v1.Requirement) bool {
+		if d.ignoresRequirements(d.self) || d.areMet([]v1.Requirement{requirement}) {
+			return true
+		}
+		trace, _ := d.traceOf(requirement.Package)
+		return requirement.Package != "" && trace != nil
+	})
 }
 
 // areMet reports whether the subject's requirements are met, as far as is known.

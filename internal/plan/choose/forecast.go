@@ -24,8 +24,10 @@ type Forecast struct {
 	NeedsApproval bool
 	// Windows are those that the first move must start in.
 	Windows []*v1.UpgradeWindow
-	// Removed names the dependencies that go with a removal.
+	// Removed names the dependencies that go with a removal, or that nothing needs after the moves.
 	Removed []string
+	// Gone has the requirements of a rollback's release whose providers have been removed since it ran.
+	Gone []v1.Requirement
 }
 
 // Foresee returns the moves that Choose would make one after the other, if no policy held them.
@@ -36,7 +38,7 @@ func Foresee(group Group) Forecast {
 	switch {
 	case len(c.decision.Needs) > 0:
 	case c.decision.Outcome == Remove && c.self.Spec.DeletionPolicy != v1.DeletionPolicyOrphan:
-		forecast.Removed = c.goWith()
+		forecast.Removed = c.unneeded(func(dependent, _ *member) bool { return dependent == c.self })
 	case c.decision.Outcome != Remove:
 		c.foresee(&forecast)
 	}
@@ -62,7 +64,7 @@ func (c *chooser) foresee(f *Forecast) {
 	}
 	switch installed := c.self.History.Installed; {
 	case c.self.isRollback(next.Bundle):
-		f.Moves = []Move{c.moveBack(next)}
+		c.foreseeRollback(f, next)
 	case sameBundle(installed, next.Bundle):
 		f.Moves = []Move{c.moveInPlace(next)}
 	default:
@@ -78,6 +80,29 @@ func (c *chooser) foresee(f *Forecast) {
 		f.End = cmp.Or(c.waitForReplaced(next.Package), f.End)
 	}
 	c.compareAll(f)
+	if f.End == nil {
+		f.Removed = c.unneededAfter(f.Moves)
+	}
+}
+
+// foreseeRollback adds the way to an older release, and then the install of any dependency that has gone since.
+func (c *chooser) foreseeRollback(f *Forecast, older *Release) {
+	back, d := c.moveBack(older), c.newDraft()
+	f.Moves = []Move{back}
+	for _, step := range back.Steps {
+		d.releases[step.Extension.Name] = step.To
+	}
+	if mismatches, _ := d.mismatches(older); len(mismatches) > 0 {
+		return
+	}
+	f.Gone = d.gone(older.Requires)
+	if len(f.Gone) == 0 {
+		return
+	}
+	provided, problem := d.search(c.self, func(try *draft) *Problem { return try.provideAll(c.self, older) })
+	if problem == nil && len(provided.Steps) > 0 {
+		f.Moves = append(f.Moves, provided)
+	}
 }
 
 // moveInPlace returns the subject's step to the release that it has, after those of any dependency that is missing.

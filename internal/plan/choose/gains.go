@@ -3,6 +3,7 @@ package choose
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/format/message"
@@ -139,6 +140,9 @@ func (c *chooser) describe(hold *Hold, move Move) {
 	hold.Version, hold.Path = path[len(path)-1], path[:min(len(path), shownPath)]
 	if hold.Reason == v1.PendingApprovalRequired {
 		hold.Message = approvalMessage(c.self.Name, c.approvalToGive(hold.Version, move)) + hold.Message
+		if own := ownStep(move, c.self.Name); own == nil || own.From == nil {
+			hold.Message += "; that is for " + c.describeOthers(move)
+		}
 	}
 	if hold.Reason == v1.PendingRolledBack {
 		return
@@ -151,6 +155,17 @@ func (c *chooser) describe(hold *Hold, move Move) {
 	if more := len(hold.NewPermissions) - v1.MaxNewPermissions + 1; more > 1 {
 		hold.NewPermissions = append(hold.NewPermissions[:v1.MaxNewPermissions-1], fmt.Sprintf("and %d more", more))
 	}
+}
+
+// describeOthers names the releases that a move starts beside the subject's.
+func (c *chooser) describeOthers(move Move) string {
+	var names []string
+	for _, step := range move.Steps {
+		if step.member != c.self && step.isNew() {
+			names = append(names, step.Extension.Name+" "+step.To.Version)
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 // configRefusal returns the problem that the subject's release in a move has with its config, or nil.

@@ -54,7 +54,6 @@ func generate(pkg string, dependent *v1.ClusterExtension) *v1.ClusterExtension {
 func handOver(ext *v1.ClusterExtension) {
 	delete(ext.Labels, v1.DependencyLabel)
 	delete(ext.Annotations, v1.AnnotationRequiredBy)
-	delete(ext.Annotations, v1.AnnotationInherited)
 }
 
 // maintainGenerated brings a generated subject up to date with its dependents. It reports false if that is to
@@ -67,6 +66,7 @@ func (c *chooser) maintainGenerated() (stays bool) {
 	after := before.DeepCopy()
 	if isDeclared(before) {
 		handOver(after)
+		delete(after.Annotations, v1.AnnotationInherited)
 	} else if needed, known := c.updateFromDependents(after); known && !needed {
 		if before.Spec.DeletionPolicy != v1.DeletionPolicyDelete {
 			c.decision.Edits = append(c.decision.Edits, Edit{Before: before})
@@ -153,11 +153,7 @@ func (c *chooser) dependentNames() (names []string, _ *Problem) {
 
 // withoutFinished leaves out the dependents whose healthy release needs nothing of the subject.
 func (c *chooser) withoutFinished(names []string, offered *Release) (kept []string, _ *Problem) {
-	pkg := c.self.PackageName()
-	concerns := func(r v1.Requirement) bool {
-		return r.Package == pkg || r.Constraint != "" && (offered.meets(r) || !c.Catalogs.Has(pkg)) ||
-			r.API != "" && (offered.meets(r) || slices.Contains(c.Catalogs.Providers(dependencies.ParseAPI(r.API)), pkg))
-	}
+	concerns := c.concerning(c.self, offered)
 	for _, name := range names {
 		dependent, problem := c.named(name)
 		if problem != nil {
@@ -170,6 +166,15 @@ func (c *chooser) withoutFinished(names []string, offered *Release) (kept []stri
 		}
 	}
 	return kept, nil
+}
+
+// concerning returns the test of whether a requirement is a reason to keep a generated provider.
+func (c *chooser) concerning(provider *member, offered *Release) func(v1.Requirement) bool {
+	pkg := provider.PackageName()
+	return func(r v1.Requirement) bool {
+		return r.Package == pkg || r.Constraint != "" && (offered.meets(r) || !c.Catalogs.Has(pkg)) ||
+			r.API != "" && (offered.meets(r) || slices.Contains(c.Catalogs.Providers(dependencies.ParseAPI(r.API)), pkg))
+	}
 }
 
 // isNeeded reports whether the names lead to an extension that is there for its own sake. A cycle alone keeps nothing.

@@ -9,6 +9,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/render/config"
@@ -34,7 +35,7 @@ func inheritanceOf(dependent *v1.ClusterExtension) inheritance {
 	passed := inheritedBy(dependent)
 	passed.Selector = nil
 	if !isGenerated(dependent) {
-		passed.Labels = dependent.Labels
+		passed.Labels = labels.Merge(passed.Labels, dependent.Labels)
 	}
 	if shared := dependent.Annotations[v1.AnnotationSharedConfig]; gjson.Valid(shared) {
 		passed.Config = []byte(shared)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/blang/semver/v4"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/plan/dependencies"
@@ -58,6 +59,28 @@ func (s *strictest) add(p v1.UpgradePolicy, timeout time.Duration) {
 	if p.OnFailure == v1.UpgradeFailureRollback {
 		s.timeout = min(timeout, cmp.Or(s.timeout, timeout))
 	}
+}
+
+// asPolicy returns one policy that is at least as strict, or nil if there is nothing to it.
+func (s strictest) asPolicy() *v1.UpgradePolicy {
+	p := v1.UpgradePolicy{Approval: s.approval}
+	if len(s.windows) > 0 {
+		p.Window = s.windows[0]
+	}
+	isAnother := func(window *v1.UpgradeWindow) bool { return *window != *p.Window }
+	if s.missing != "" || slices.ContainsFunc(s.windows, isAnother) {
+		p.Approval = v1.UpgradeApprovalManual // A person stands in for what one policy cannot say.
+	}
+	if s.timeout > 0 {
+		p.OnFailure, p.Timeout = v1.UpgradeFailureRollback, &metav1.Duration{Duration: s.timeout}
+	}
+	if p.Approval == v1.UpgradeApprovalAutomatic {
+		p.Approval = ""
+	}
+	if p == (v1.UpgradePolicy{}) {
+		return nil
+	}
+	return &p
 }
 
 // policyOf joins the members' policies, and the cluster's. A generated extension is also under those of its dependents.

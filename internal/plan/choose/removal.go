@@ -1,7 +1,10 @@
 package choose
 
 import (
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	v1 "olmx.dev/olmx/api/v1"
 	"olmx.dev/olmx/internal/plan/dependencies"
@@ -26,12 +29,24 @@ func (c *chooser) remove() {
 		}
 		after := ext.DeepCopy()
 		if orphans {
-			handOver(after) // The operator that keeps running still needs it.
+			c.bequeath(after) // The operator that keeps running still needs it.
 		} else {
 			setRequiredBy(after, slices.DeleteFunc(names, func(name string) bool { return name == c.self.Name }))
 		}
 		c.decision.Edits = append(c.decision.Edits, Edit{ext, after})
 	}
+}
+
+// bequeath makes a generated extension the admin's own, though nobody has said how it should go on. So it stays at its
+// version, and under the policies that its dependents have put it under.
+func (c *chooser) bequeath(ext *v1.ClusterExtension) {
+	m, _ := c.named(ext.Name)
+	ext.Spec.Upgrade = c.policyOf(m).asPolicy()
+	// A new source would count as a request to try a failed config again.
+	if running := m.running(); running != nil && !m.configWasTakenBack() {
+		ext.Spec.Source.Catalog.Version, _, _ = strings.Cut(running.Version, "+")
+	}
+	handOver(ext)
 }
 
 func (c *chooser) checkDependentsGone() *Problem {
@@ -63,9 +78,17 @@ func (c *chooser) checkDependentsGone() *Problem {
 	if len(waitsFor) == 0 {
 		return nil
 	}
-	return problemf(Blocked,
-		"the removal waits for its dependents: %s; remove that first, or annotate this extension %s=true",
-		dependencies.Describe(waitsFor), v1.AnnotationIgnoreRequirements)
+	remedy := "remove that first"
+	if all := c.allDependentsOf(c.self); slices.Contains(all, c.self) {
+		var names []string
+		for _, m := range all {
+			names = append(names, m.Name)
+		}
+		remedy = fmt.Sprintf("they need each other, so delete %s with one kubectl command",
+			strings.Join(slices.Sorted(slices.Values(names)), " and "))
+	}
+	return problemf(Blocked, "the removal waits for its dependents: %s; %s, or annotate this extension %s=true",
+		dependencies.Describe(waitsFor), remedy, v1.AnnotationIgnoreRequirements)
 }
 
 // needs reports whether one member requires something of another, directly or through others that are being removed.
@@ -81,20 +104,48 @@ func (c *chooser) needs(dependent, provider *member, visited map[string]bool) bo
 	})
 }
 
-// goWith returns the generated extensions that go once the subject has, those that they alone need included.
-func (c *chooser) goWith() []string {
-	all, _ := c.extensions()
-	var keep func(ext *v1.ClusterExtension, visited map[string]bool) bool
-	keep = func(ext *v1.ClusterExtension, visited map[string]bool) bool {
-		visited[ext.Name] = true
-		return !isGenerated(ext) || slices.ContainsFunc(RequiredBy(ext), func(name string) bool {
+// unneededAfter names the generated extensions that go once some moves have ended.
+func (c *chooser) unneededAfter(moves []Move) []string {
+	ends, hadRequirements := map[string]*Release{}, false
+	for _, move := range moves {
+		for _, step := range move.Steps {
+			ends[step.Extension.Name] = step.To
+			hadRequirements = hadRequirements || step.From != nil && len(step.member.History.InstalledRequires) > 0
+		}
+	}
+	if !hadRequirements {
+		return nil
+	}
+	isNeededAtEnd := func(provider *member, by *Release) bool {
+		offered, _ := c.installedRelease(provider)
+		return slices.ContainsFunc(by.Requires, c.concerning(provider, offered))
+	}
+	unneeded := c.unneeded(func(dependent, provider *member) bool {
+		return ends[dependent.Name] != nil && !isNeededAtEnd(provider, ends[dependent.Name])
+	})
+	// Another member may have come to need it.
+	return slices.DeleteFunc(unneeded, func(name string) bool {
+		provider, _ := c.named(name)
+		return slices.ContainsFunc(slices.Collect(maps.Values(ends)), func(end *Release) bool {
+			return isNeededAtEnd(provider, end)
+		})
+	})
+}
+
+// unneeded names the generated extensions that go once some dependents have let go of their providers, those that they
+// alone need included.
+func (c *chooser) unneeded(letsGo func(dependent, provider *member) bool) (names []string) {
+	var isKept func(m *member, visited map[string]bool) bool
+	isKept = func(m *member, visited map[string]bool) bool {
+		visited[m.Name] = true
+		return !isGenerated(m.ClusterExtension) || slices.ContainsFunc(RequiredBy(m.ClusterExtension), func(name string) bool {
 			dependent, _ := c.named(name)
-			return !visited[name] && (dependent == nil || keep(dependent.ClusterExtension, visited))
+			return dependent == nil || !visited[name] && !letsGo(dependent, m) && isKept(dependent, visited)
 		})
 	}
-	var names []string
+	all, _ := c.extensions()
 	for _, ext := range all {
-		if ext.Name != c.self.Name && len(RequiredBy(ext)) > 0 && !keep(ext, map[string]bool{c.self.Name: true}) {
+		if ext.Name != c.self.Name && len(RequiredBy(ext)) > 0 && !isKept(c.memberOf(ext), map[string]bool{}) {
 			names = append(names, ext.Name)
 		}
 	}

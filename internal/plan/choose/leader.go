@@ -1,0 +1,59 @@
+package choose
+
+import (
+	"slices"
+	"time"
+
+	"olmx.dev/olmx/internal/plan/release"
+)
+
+// leaderRecheck is how soon a provider looks again whether its dependent has taken the lead.
+const leaderRecheck = 5 * time.Second
+
+// waitForLeader returns the wait for a dependent that is about to start a larger move with the subject's step in it, or
+// nil. One approval or one window frees both moves at once. If the provider went first and alone, it would not go back
+// when the dependent fails.
+func (c *chooser) waitForLeader(move Move) *Problem {
+	if c.forecasting || c.askedByProvider || c.self.History.Installed == nil {
+		return nil
+	}
+	own := ownStep(move, c.self.Name)
+	for _, dependent := range c.allDependentsOf(c.self) {
+		if ownStep(move, dependent.Name) != nil || !c.hasNewRelease(dependent) {
+			continue
+		}
+		larger, problem := c.moveAboutToStart(dependent)
+		if problem != nil {
+			return problem
+		}
+		isOwn := func(step release.Step) bool { return step.To.Digest == own.To.Digest }
+		// Only the smaller move waits, so no two wait for each other.
+		if larger != nil && len(larger.Steps) > len(move.Steps) && slices.ContainsFunc(larger.StepsOf(c.self.Name), isOwn) {
+			c.wakeAt(c.Now.Add(leaderRecheck))
+			return waiting("it is about to go up together with %s", dependent.Name)
+		}
+	}
+	return nil
+}
+
+func (c *chooser) hasNewRelease(m *member) bool {
+	wanted, problem := c.wanted(m, m.History.Installed)
+	return m.problem == nil && problem == nil && !m.runs(wanted.Bundle)
+}
+
+// moveAboutToStart returns the move that another member's next reconcile would record, or nil.
+func (c *chooser) moveAboutToStart(m *member) (*release.Move, *Problem) {
+	if len(c.decision.Needs) > 0 {
+		return nil, notFetched
+	}
+	group := c.Group
+	group.Subject = m.ClusterExtension
+	other := newChooser(group, false)
+	other.askedByProvider = true
+	other.decide()
+	c.decision.Needs = other.decision.Needs
+	if len(c.decision.Needs) > 0 {
+		return nil, notFetched
+	}
+	return other.decision.StartedMove, other.fetching
+}
