@@ -78,8 +78,7 @@ bench: ## Measure speed and memory. $BENCH picks benchmarks by a regular express
 	$(if $(CHARTS),go test -timeout 1h -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/charts -charts '$(abspath $(CHARTS))')
 
 soak: ## Simulate for half an hour, disturb a cluster for $SOAKTIME, stop olmx after each of its writes, and run $SEQUENCES sequences of the model.
-	@# Two halves of up to 500,000 sequences. rapid ends them in time for the timeout.
-	go test -count=1 -timeout 30m -run TestSequences ./test/simulator -v -rapid.checks 500000 -rapid.seed 0
+	go test -count=1 -timeout 1h -run TestSequences ./test/simulator -v -for 30m -rapid.seed 0
 	go test -count=1 -timeout 1h -run 'TestEachFaultIsCaught|TestReplay' ./test/simulator -v -faults -replays 40
 	go test -count=1 -timeout 2h -run TestSoak ./test/soak -v -for $(SOAKTIME)
 	go test -count=1 -timeout 2h -run TestAStopAfterAnyWrite ./test/fault -every 1

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -16,9 +17,23 @@ import (
 	"olmx.dev/olmx/internal/plan/choose"
 )
 
+var soakFor = flag.Duration("for", 0, "run batches of sequences for so long, or up to a million; it needs -rapid.seed 0")
+
+const (
+	// Each half runs batch sequences, and in a soak up to so many batches.
+	batch   = 1000
+	batches = 500
+)
+
 func TestMain(m *testing.M) {
-	// These are the defaults. The command line is parsed later, and may overrule them.
-	for name, value := range map[string]string{"rapid.checks": "1000", "rapid.seed": "1", "rapid.nofailfile": "true"} {
+	flag.Parse()
+	checks := batch
+	if testing.Short() {
+		checks *= 5 // rapid then runs a fifth.
+	}
+	defaults := map[string]string{"rapid.checks": fmt.Sprint(checks), "rapid.seed": "1", "rapid.nofailfile": "true"}
+	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
+	for name, value := range defaults {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
@@ -31,8 +46,13 @@ func TestSequences(t *testing.T) {
 	for name, kinds := range map[string][]string{"upgrades": upgradeKinds, "everything": allKinds} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			drawn := scenarios(kinds)
-			rapid.Check(t, func(t *rapid.T) { newWorld(t, "p", drawn.Draw(t, "scenario")).play() })
+			drawn, end := scenarios(kinds), time.Now().Add(*soakFor)
+			for range batches {
+				rapid.Check(t, func(t *rapid.T) { newWorld(t, "p", drawn.Draw(t, "scenario")).play() })
+				if time.Now().After(end) {
+					break
+				}
+			}
 		})
 	}
 }
