@@ -363,7 +363,10 @@ func (w *world) restore(e Event) {
 		return
 	}
 	order, backup := w.inOrder(e.Choice), w.extensions
-	w.extensions = map[string]*v1.ClusterExtension{}
+	w.extensions, w.awaitedDefaults = map[string]*v1.ClusterExtension{}, map[string]bool{}
+	for name := range backup {
+		w.awaitedDefaults[name] = w.last[name].Awaits != ""
+	}
 	if e.Choice%3 > 0 {
 		w.loseLedger(e)
 	}

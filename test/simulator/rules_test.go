@@ -42,6 +42,8 @@ type oracle struct {
 	leftRunning bool
 	// restoring has the backup while a restore is under way.
 	restoring map[string]*v1.ClusterExtension
+	// awaitedDefaults has the extensions of that backup that were waiting for their turn to take new defaults.
+	awaitedDefaults map[string]bool
 
 	// atRest says that nothing has happened since the controller came to rest. expected is then the next edit's forecast.
 	atRest   bool
@@ -114,7 +116,7 @@ func addDigests(set map[string]bool, forecast *pipeline.Forecast) {
 
 // checkApply checks rules 1 and 9.
 func (w *world) checkApply(steps *plan.Plan, obj manifest.Object, current *live.Object) {
-	if obj.Is(manifest.Deployment) && w.restoring != nil {
+	if obj.Is(manifest.Deployment) && w.restoring != nil && !w.getsWaitingDefaults(steps) {
 		require.True(w.t, current != nil && sameTemplate(obj, current), "rule 9: a restore starts or restarts %s", obj.Name)
 	}
 	if !obj.Is(manifest.CRD) || current == nil {
@@ -129,6 +131,12 @@ func (w *world) checkApply(steps *plan.Plan, obj manifest.Object, current *live.
 		isReady := pods != nil && pods.Workload.Waiting == "" && strings.Contains(string(pods.JSON), steps.Revision.Bundle.Digest)
 		require.True(w.t, isReady, "rule 1: the storage version of %s moves before the new pods are ready", obj.Name)
 	}
+}
+
+// getsWaitingDefaults is true of a restore without the ledger, which alone knew the defaults that ran, of an extension
+// that was still waiting for new ones.
+func (w *world) getsWaitingDefaults(steps *plan.Plan) bool {
+	return steps.Revision.Number <= 1 && w.awaitedDefaults[steps.Extension.Name]
 }
 
 // checkDeletion checks rules 3, 8 and 9.

@@ -55,7 +55,7 @@ func (m *member) failures() (standing []release.Failure) {
 func (m *member) notes() release.Notes {
 	notes := m.History.Notes
 	notes.Failures, notes.Generated = m.failures(), isGenerated(m.ClusterExtension)
-	notes.Policies, notes.MissingPolicies = m.policies, m.missingPolicies
+	notes.Policies, notes.MissingPolicies, notes.RestoredBehind = m.policies, m.missingPolicies, m.restoredBehind
 	notes.ConfigHash, notes.Edited = "", false
 	if notes.Generated {
 		filter := m.Spec.Source.Catalog

@@ -30,6 +30,8 @@ type member struct {
 	defaults        []byte
 	defaultsNote    string
 	defaultsProblem *Problem
+	// restoredBehind says that it has not had the policies' present defaults since it came back from a backup.
+	restoredBehind bool
 }
 
 func (c *chooser) memberOf(ext *v1.ClusterExtension) *member {

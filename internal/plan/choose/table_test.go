@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/api/v1alpha1"
 	"olmx.dev/olmx/internal/content/catalog"
 	"olmx.dev/olmx/internal/plan/choose"
 	"olmx.dev/olmx/internal/plan/release"
@@ -41,7 +42,8 @@ type group struct {
 	// problems has, by release, what its pull or its rollout would meet.
 	problems map[string]*choose.Problem
 	// tagged is the release that the tag of an image source names.
-	tagged string
+	tagged   string
+	policies []*v1alpha1.ClusterExtensionPolicy
 	moves    []release.Move
 	asked    []choose.NeedKind
 }
@@ -232,6 +234,7 @@ func (g *group) foresee(subject string) (forecast choose.Forecast) {
 func (g *group) ask(subject string, question func(choose.Group) []choose.Need) {
 	known := choose.Group{
 		Subject: g.extensions[subject], Moves: g.moves, Catalogs: g.catalogs, Now: monday, Facts: choose.Facts{},
+		Policies: g.policies,
 	}
 	for needs := question(known); len(needs) > 0; needs = question(known) {
 		for _, need := range needs {

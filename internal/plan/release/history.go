@@ -67,13 +67,15 @@ type Trace struct {
 	// Config is the newest revision's, if KnowsConfig.
 	Config      []byte
 	KnowsConfig bool
+	// WasInstalled says that the ledger has a healthy revision.
+	WasInstalled bool
 }
 
 // Trace sums a head up.
 func (r *Revision) Trace() Trace {
 	trace := Trace{
 		Extension: r.Extension, Namespace: r.Namespace, Bundle: r.Bundle, Requires: r.Candidate().Requires,
-		Notes: r.Notes, Config: r.Config, KnowsConfig: true,
+		Notes: r.Notes, Config: r.Config, KnowsConfig: true, WasInstalled: r.Installed() != nil,
 	}
 	if installed := r.Installed(); installed != nil {
 		for _, requirement := range installed.Requires {

@@ -16,6 +16,8 @@ type Notes struct {
 	// bring back.
 	Policies        []string `json:"policies,omitempty"`
 	MissingPolicies []string `json:"missingPolicies,omitempty"`
+	// RestoredBehind says that it came back from a backup before its turn for the policies' new defaults.
+	RestoredBehind bool `json:"restoredBehind,omitempty"`
 	// Generated says that olmx made the extension for a dependent, and ConfigHash identifies its config then.
 	Generated  bool   `json:"generated,omitempty"`
 	ConfigHash string `json:"configHash,omitempty"`
