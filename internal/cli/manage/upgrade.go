@@ -159,8 +159,12 @@ func (r *reviewer) reviewWayTo(to string, current, wanted *v1.ClusterExtension) 
 		return p, err
 	}
 	before, err := r.engine.Forecast(r.cmd.Context(), current)
-	if err != nil || p.Bundles[0].Version != before.Skippable {
-		return p, err
+	if err != nil {
+		return nil, err
+	}
+	isStuck := func(b release.Bundle) bool { return b.Version == before.Skippable }
+	if !slices.ContainsFunc(p.Bundles[:len(p.Bundles)-1], isStuck) {
+		return p, nil
 	}
 	ui.PrintWarnings(r.cmd,
 		fmt.Sprintf("%s never got healthy, and is skipped; its author has not tested the way past it", before.Skippable))

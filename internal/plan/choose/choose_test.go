@@ -215,6 +215,41 @@ func TestRollbacks(t *testing.T) {
 				assert.Equal(t, []string{"lib"}, g.fails("lib 1.0.0", choose.Blocked).choose("lib").EndedMoves)
 			},
 		},
+		"a provider that has gone back does not climb to a middle step": {
+			given: func(g *group) {
+				twoSteps(g).ran("lib 1.1.0", "lib 1.2.0").began("app 2.0.0", time.Hour)
+				goneBack(g, "app")
+			},
+			subject: "lib", outcome: "held 1.0.0", held: v1.PendingRolledBack, says: "lib.v1.1.0 was rolled back together with app",
+		},
+		"nor if its own last step has failed, which a fix may skip": {
+			given: func(g *group) {
+				twoSteps(g).ran("lib 1.1.0").began("lib 1.2.0", time.Hour)
+				goneBack(g, "lib").offer("lib 1.2.1")
+			},
+			subject: "lib", outcome: "held 1.0.0", held: v1.PendingRolledBack,
+			says: `if 1.2.0 never gets healthy, "olmx upgrade lib --to 1.2.1" skips it`,
+		},
+		"what has failed may be skipped, though its own spec does not lead there": {
+			given: func(g *group) {
+				pair(g).wants("app", "", automatic).wants("lib", "", generatedFor("app")).ran("lib 1.0.0", "app 1.0.0")
+				g.moves = []release.Move{*g.choose("app").StartedMove}
+				goneBack(g.began("lib 2.0.0", time.Hour), "lib")
+			},
+			subject: "lib", outcome: "proceed 1.0.0",
+			check: func(t *testing.T, g *group, _ choose.Decision) { assert.Equal(t, "2.0.0", g.foresee("lib").Skippable) },
+		},
+		"a dependent that came in the midst of a move names the way on": {
+			given: func(g *group) {
+				pair(g).offer("late 1.0.0", needs("lib", "2.0.0"))
+				g.wants("app", "", automatic).wants("lib", "", generatedFor("app")).ran("lib 1.0.0", "app 1.0.0")
+				g.moves = []release.Move{*g.choose("app").StartedMove}
+				g.wants("late", "").ran("lib 2.0.0", "late 1.0.0").began("app 2.0.0", time.Hour)
+				goneBack(g, "app")
+			},
+			subject: "late", outcome: "proceed 1.0.0", held: v1.PendingRolledBack, says: `"olmx upgrade late" tries it again`,
+			check: func(t *testing.T, _ *group, d choose.Decision) { assert.False(t, d.Current) },
+		},
 		"a move goes back though it has yet to create a member": {
 			given: func(g *group) {
 				g.offer("base 1.0.0").offer("lib 1.0.0", needs("base", "1.0.0"))
@@ -238,6 +273,26 @@ func TestRollbacks(t *testing.T) {
 			outcome: "held 1.0.0", held: v1.PendingRolledBack,
 		},
 	})
+}
+
+// twoSteps starts a move of app that takes lib through 1.1.0 to 1.2.0.
+func twoSteps(g *group) *group {
+	g.offer("lib 1.0.0").offer("lib 1.1.0").offer("lib 1.2.0")
+	g.offer("app 1.0.0", needs("lib", ">=1.0.0")).offer("app 2.0.0", needs("lib", ">=1.2.0"))
+	g.wants("app", "", automatic).wants("lib", "").ran("lib 1.0.0", "app 1.0.0")
+	g.moves = []release.Move{*g.choose("app").StartedMove}
+	return g
+}
+
+// goneBack lets the member that is overdue turn the move back, and carries that out.
+func goneBack(g *group, overdue string) *group {
+	back := g.choose(overdue).StartedMove
+	for _, step := range back.Steps {
+		g.ran(step.Extension + " " + step.To.Version)
+		g.head(step.Extension).Notes.Failures = []release.Failure{back.Failures[step.Extension]}
+	}
+	g.moves = nil
+	return g
 }
 
 // goingBack starts a move of app and lib in which app does not get healthy, and turns it back.

@@ -154,7 +154,7 @@ func (c *chooser) keepRequirementsOfRunning() {
 }
 
 // keepRequirements sees to what the running release needs. It takes back a provider that went ahead for a move which
-// has ended, and makes a missing dependency again. Neither holds the subject's own rollout back.
+// has ended, raises one that has gone back, and makes a missing one again. None holds the subject's own rollout back.
 func (c *chooser) keepRequirements(running *Release) {
 	if len(running.Requires) == 0 || c.ignoresRequirements(c.self) || c.self.History.Installed == nil {
 		return
@@ -166,14 +166,17 @@ func (c *chooser) keepRequirements(running *Release) {
 	}
 	if len(mismatches) > 0 {
 		c.recallProviders(running, mismatches)
-		return
+		if c.decision.StartedMove != nil || !c.decision.LacksRequirements {
+			return
+		}
 	}
 	if d.areMet(running.Requires) {
 		return
 	}
 	c.decision.LacksRequirements = true
 	move, problem := d.search(c.self, func(try *draft) *Problem { return try.provideAll(c.self, running) })
-	if problem == nil && len(move.Steps) == 0 || problem.isMomentary() {
+	// A provider at the wrong version has been named already.
+	if problem == nil && len(move.Steps) == 0 || problem.isMomentary() || problem != nil && len(mismatches) > 0 {
 		return
 	}
 	if hold := c.judge(move, problem); hold != nil {

@@ -83,6 +83,16 @@ func (c *chooser) noteFailure(failure release.Failure) {
 	}
 }
 
+// failedVersion returns that of the member's own release which has failed last, or "".
+func (m *member) failedVersion() string {
+	for _, failure := range slices.Backward(m.failures()) {
+		if failure.With == "" && failure.Bundle.Package == m.PackageName() {
+			return failure.Bundle.Version
+		}
+	}
+	return ""
+}
+
 // configWasTakenBack reports whether the spec's config has been rolled back, together with the release that it
 // came with.
 func (m *member) configWasTakenBack() bool {
@@ -109,37 +119,70 @@ func (m *member) configFailedUnder(approval string) bool {
 	})
 }
 
-// holdForFailure holds a move that would try a failed release again. A release that only went back with another's
-// may come again in that one's next move.
+// takenBackWith names the releases that a member has run healthily on its way from one bundle to what it runs now.
+func (c *chooser) takenBackWith(m *member, from release.Bundle) string {
+	var names []string
+	for _, rev := range c.ask(Need{Kind: NeedHealthy, Extension: m.ClusterExtension}).Healthy {
+		if rev.Bundle.Digest == from.Digest {
+			break
+		}
+		if !m.runs(rev.Bundle) && release.CompareVersions(rev.Bundle.Version, from.Version) > 0 {
+			names = append(names, rev.Bundle.Name)
+		}
+	}
+	return strings.Join(slices.Compact(names), ",")
+}
+
+// holdForFailure holds a move that would try a failed release again. A release that only went back with another may
+// come again in a move that another extension leads.
 func (c *chooser) holdForFailure(move Move) *Hold {
 	for _, step := range move.Steps {
 		for _, m := range []*member{step.member, c.self} {
 			i := slices.IndexFunc(m.failures(), func(failure release.Failure) bool {
-				sameRelease := failure.Bundle.Digest == step.To.Digest || failure.Bundle.Name == step.To.Name
-				return sameRelease && (failure.With == "" || step.member == c.self)
+				if isOf(failure, step.To.Bundle) {
+					return failure.With == "" || step.member == c.self
+				}
+				return step.member == c.self && slices.Contains(strings.Split(failure.Via, ","), step.To.Name)
 			})
 			// A new dependency that has failed is still there until it is removed.
 			isLeftOver := m != step.member
-			if i < 0 || !step.isNew() && !isLeftOver {
-				continue
+			if i >= 0 && (step.isNew() || isLeftOver) {
+				c.decision.RetryOn = m.Name
+				return c.failureHold(step, m, m.failures()[i])
 			}
-			c.decision.RetryOn = m.Name
-			hold := newHold(v1.PendingRolledBack, "%s did not get healthy in time, and was rolled back", step.To.Name)
-			if with := m.failures()[i].With; with != "" {
-				hold.Message = fmt.Sprintf("%s was rolled back together with %s", step.To.Name, with)
-			}
-			if cause := FailureOf(step.Extension, step.To.Bundle); cause != "" {
-				hold.Message += " (" + cause + ")"
-			}
-			hold.Message += fmt.Sprintf(`; "olmx upgrade %s" tries it again, `+
-				`and so does a change of the source or the config of %s`, c.self.Name, m.Name)
-			if way := c.wayPast(step.member, step.To.Bundle); way != "" {
-				hold.Message += "; " + way
-			}
-			return hold
 		}
 	}
 	return nil
+}
+
+func isOf(failure release.Failure, b release.Bundle) bool {
+	return failure.Bundle.Digest == b.Digest || failure.Bundle.Name == b.Name
+}
+
+// failureHold says why a step is held by a failure that a member keeps, and names the ways on.
+func (c *chooser) failureHold(step Step, keeper *member, failure release.Failure) *Hold {
+	var what string
+	switch {
+	case failure.With != "":
+		what = "was rolled back together with " + failure.With
+	case isOf(failure, step.To.Bundle):
+		what = "did not get healthy in time, and was rolled back"
+	default:
+		what = "was rolled back together with " + failure.Bundle.Name + ", which did not get healthy in time"
+	}
+	if cause := FailureOf(step.Extension, failure.Bundle); cause != "" {
+		what += " (" + cause + ")"
+	}
+	hold := newHold(v1.PendingRolledBack,
+		`%s %s; "olmx upgrade %s" tries it again, and so does a change of the source or the config of %s`,
+		step.To.Name, what, c.self.Name, keeper.Name)
+	if failure.With != "" {
+		return hold
+	}
+	if way := c.wayPast(step.member, failure.Bundle); way != "" {
+		hold.Message += "; " + way
+	}
+	return hold
 }
 
 // FailureOf returns why a bundle's last revision has failed, as the status has it, or "".
@@ -164,7 +207,8 @@ func (c *chooser) wayPast(m *member, stuck release.Bundle) string {
 		return ""
 	}
 	free.Spec.Source.Catalog.Version, _, _ = strings.Cut(fix.Version, "+")
-	if first, problem := c.wanted(free, m.History.Installed); problem != nil || first.Name != stuck.Name {
+	isStuck := func(step release.Candidate) bool { return step.Name == stuck.Name }
+	if !slices.ContainsFunc(c.onward(free, *m.History.Installed), isStuck) {
 		return ""
 	}
 	if m == c.self {

@@ -51,6 +51,7 @@ func Foresee(group Group) Forecast {
 func (c *chooser) foresee(f *Forecast) {
 	wanted, problem := c.wanted(c.self, c.self.History.Installed)
 	f.Catalog, f.Catalog.Problem = wanted.report, problem
+	f.Skippable = cmp.Or(f.Skippable, c.self.failedVersion())
 	if problem != nil && c.decision.Outcome == FallBack && c.decision.Problem == nil {
 		wanted.Candidate, problem = c.decision.Target.Candidate, nil
 	}

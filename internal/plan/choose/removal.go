@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -38,13 +39,13 @@ func (c *chooser) remove() {
 }
 
 // bequeath makes a generated extension the admin's own, though nobody has said how it should go on. So it stays at its
-// version, and under the policies that its dependents have put it under.
+// last healthy version, and under the policies that its dependents have put it under.
 func (c *chooser) bequeath(ext *v1.ClusterExtension) {
 	m, _ := c.named(ext.Name)
 	ext.Spec.Upgrade = c.policyOf(m).asPolicy()
 	// A new source would count as a request to try a failed config again.
-	if running := m.running(); running != nil && !m.configWasTakenBack() {
-		ext.Spec.Source.Catalog.Version, _, _ = strings.Cut(running.Version, "+")
+	if kept := cmp.Or(m.History.Installed, m.running()); kept != nil && !m.configWasTakenBack() {
+		ext.Spec.Source.Catalog.Version, _, _ = strings.Cut(kept.Version, "+")
 	}
 	handOver(ext)
 }

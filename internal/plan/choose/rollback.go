@@ -96,7 +96,7 @@ func (c *chooser) turnBack(move *release.Move, failed release.Step) {
 			Extension: m.Name, From: m.History.Installed, To: release.Candidate{Bundle: *from},
 		})
 		if failure := m.failureOf(*m.running()); m.Name != move.Leader {
-			failure.With = failed.Extension
+			failure.With, failure.Via = failed.Extension, c.takenBackWith(m, *from)
 			back.Failures[m.Name] = failure
 		}
 	}
@@ -107,6 +107,9 @@ func (c *chooser) turnBack(move *release.Move, failed release.Step) {
 	}
 	failure := keeper.failureOf(failed.To.Bundle)
 	failure.WithConfig = keeper == c.self && keeper.isUpgrading() && c.configFailedToo()
+	if steps := back.StepsOf(keeper.Name); len(steps) > 0 {
+		failure.Via = c.takenBackWith(keeper, steps[0].To.Bundle)
+	}
 	back.Failures[keeper.Name] = failure
 	c.decision.EndedMoves, c.decision.StartedMove = append(c.decision.EndedMoves, move.Leader), back
 	c.decision.Notes, c.decision.WayOn = c.self.notes(), ""
@@ -200,7 +203,7 @@ func (c *chooser) recordBack(move Move) {
 		// Or it would go up again at once, by itself.
 		if step.member != c.self {
 			failure := step.member.failureOf(*step.member.running())
-			failure.With = c.self.Name
+			failure.With, failure.Via = c.self.Name, c.takenBackWith(step.member, step.To.Bundle)
 			c.decision.StartedMove.Failures[step.Extension.Name] = failure
 		}
 	}

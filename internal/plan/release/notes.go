@@ -35,6 +35,8 @@ type Failure struct {
 	Approval   string `json:"approval,omitempty"`
 	// With names the extension that it went back with, if it has not failed itself.
 	With string `json:"with,omitempty"`
+	// Via names the releases on the way to Bundle that were taken back too, with commas between them.
+	Via string `json:"via,omitempty"`
 }
 
 // MovedFor says which release of which dependent a provider went up for, and from where.
