@@ -30,6 +30,8 @@ type oracle struct {
 	wasHealthy, approved, passed map[string]bool
 	// failed has the builds that were rolled back and that nobody has asked for since, with the config that they had.
 	failed map[*build]string
+	// takenBack has the healthy builds that went back with a move, and that nobody has asked for since.
+	takenBack map[*build]bool
 	// asked has the extensions that a person has edited since their last revision.
 	asked map[string]bool
 	// hooksRun has the attempts whose hook has ended, and whether it has succeeded.
@@ -71,7 +73,7 @@ func newOracle() oracle {
 	return oracle{
 		installed: map[string]*build{}, started: map[string]*build{}, failed: map[*build]string{}, asked: map[string]bool{},
 		wasHealthy: map[string]bool{}, approved: map[string]bool{}, passed: map[string]bool{}, unaccounted: map[string]bool{},
-		configs: map[string]string{}, hooksRun: map[string]bool{},
+		configs: map[string]string{}, hooksRun: map[string]bool{}, takenBack: map[*build]bool{},
 	}
 }
 
@@ -89,6 +91,7 @@ func (w *world) noteRemoved(name string) {
 // noteAsked frees an extension's failures, and those of the dependencies that it may have tried.
 func (w *world) noteAsked(name string) {
 	w.asked[name] = true
+	maps.DeleteFunc(w.takenBack, func(b *build, _ bool) bool { return b.pkg == name })
 	maps.DeleteFunc(w.failed, func(b *build, _ string) bool { return b.pkg == name })
 }
 
@@ -99,6 +102,7 @@ func (w *world) noteLedgerLost() {
 		w.unaccounted[name] = w.unaccounted[name] || w.installed[name] == nil
 	}
 	maps.DeleteFunc(w.failed, func(b *build, _ string) bool { return !w.isReady(b.pkg) })
+	maps.DeleteFunc(w.takenBack, func(b *build, _ bool) bool { return !w.isReady(b.pkg) })
 }
 
 func (w *world) noteApproved(forecast *pipeline.Forecast) { addDigests(w.approved, forecast) }
@@ -266,6 +270,7 @@ func (w *world) checkRevision(ext *v1.ClusterExtension, rev *release.Revision) {
 			w.failed[started] = failedConfig
 		}
 	}
+	w.checkTakenBack(rev, next, installed)
 	if installed != nil && ext.Spec.Source.Catalog != nil && !w.wasHealthy[next.digest] {
 		steps := next.minor - installed.minor
 		skips := steps == 2 && ext.Annotations[v1.AnnotationSkip] == versionOf(installed.minor+1)
@@ -283,6 +288,25 @@ func (w *world) checkRevision(ext *v1.ClusterExtension, rev *release.Revision) {
 		w.checkDependentsKept([]*build{next}, end)
 	}
 	w.checkProvidersHealthy(ext, next, inMove)
+}
+
+// checkTakenBack checks that what went back with a move returns only when asked for, or in another's move.
+func (w *world) checkTakenBack(rev *release.Revision, next, installed *build) {
+	move := w.moveWith(rev.Extension, next)
+	if move == nil {
+		require.False(w.t, w.takenBack[next], "rule 10: %s went back with a move, and returns unasked", rev.Bundle.Name)
+		return
+	}
+	maps.DeleteFunc(w.takenBack, func(b *build, _ bool) bool { return b.pkg == next.pkg })
+	if _, isHeld := move.Failures[rev.Extension]; !isHeld || w.asked[rev.Extension] {
+		return
+	}
+	for _, earlier := range w.ledger[rev.Extension] {
+		b := w.builds[earlier.Bundle.Digest]
+		if earlier.WasHealthy() && installed != nil && next.minor < b.minor && b.minor <= installed.minor {
+			w.takenBack[b] = true
+		}
+	}
 }
 
 func (w *world) moveWith(extension string, b *build) *release.Move {
