@@ -441,6 +441,12 @@ func (w *world) expect(ext *v1.ClusterExtension) {
 func (w *world) checkForecast() {
 	name, forecast := w.expected.extension, w.expected.forecast
 	started := w.expected.started[name]
+	if forecast.DependentsMove != nil {
+		// What follows is the dependent's to foresee.
+		first := forecast.DependentsMove.StepsOf(name)[0].To.Digest
+		require.True(w.t, len(started) == 0 || started[0] == first, "%s has run %.15q, and not %.15q first", name, started, first)
+		return
+	}
 	var foreseen []string
 	if len(forecast.Changes) > 0 {
 		for _, b := range forecast.Changes[0].Bundles() {

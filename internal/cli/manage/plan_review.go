@@ -3,6 +3,7 @@ package manage
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -119,6 +120,11 @@ func (r *reviewer) review(ext *v1.ClusterExtension) (*upgradePlan, error) {
 	p.forecast, p.Latest, p.Warnings = f, f.Catalog.Latest, f.Warnings
 	p.Violations, p.RemovedDependencies = f.Violations, f.Removed
 	p.Warnings = slices.Concat(p.Warnings, describeGone(f))
+	if move := f.DependentsMove; move != nil {
+		steps := move.StepsOf(p.Name)
+		p.Warnings = append(p.Warnings,
+			fmt.Sprintf("its dependent %s then takes it to %s", move.Leader, steps[len(steps)-1].To.Version))
+	}
 	if f.WayOn != "" {
 		p.Warnings = append(p.Warnings, f.WayOn)
 	}

@@ -237,7 +237,12 @@ func TestRollbacks(t *testing.T) {
 				goneBack(g.began("lib 2.0.0", time.Hour), "lib")
 			},
 			subject: "lib", outcome: "proceed 1.0.0",
-			check: func(t *testing.T, g *group, _ choose.Decision) { assert.Equal(t, "2.0.0", g.foresee("lib").Skippable) },
+			check: func(t *testing.T, g *group, _ choose.Decision) {
+				assert.Equal(t, "2.0.0", g.foresee("lib").Skippable)
+				assert.Nil(t, g.foresee("lib").DependentsMove)
+				harness.Config("commonLabels: {a: b}")(g.extensions["lib"])
+				assert.Equal(t, "app", g.foresee("lib").DependentsMove.Leader, "the edit asks to try again")
+			},
 		},
 		"a dependent that came in the midst of a move names the way on": {
 			given: func(g *group) {
@@ -476,6 +481,18 @@ func TestDependencies(t *testing.T) {
 			},
 			outcome: "proceed 1.0.0",
 			check:   func(t *testing.T, _ *group, d choose.Decision) { assert.True(t, d.Current) },
+		},
+		"of the dependents that are left, it follows one that gives it the config that it has": {
+			given: func(g *group) {
+				outgrown(g).offer("other 1.0.0", needs("lib", "1.0.0")).offer("plain 1.0.0", needs("lib", "1.0.0"))
+				g.wants("app", "").wants("other", "", harness.Config("commonLabels: {a: b}")).wants("plain", "")
+				g.wants("lib", "", generatedFor("app,other,plain")).ran("lib 1.0.0", "app 2.0.0", "other 1.0.0", "plain 1.0.0")
+			},
+			subject: "lib", outcome: "proceed 1.0.0",
+			check: func(t *testing.T, _ *group, d choose.Decision) {
+				assert.Equal(t, []string{"plain", "other"}, choose.RequiredBy(d.Edits[0].After))
+				assert.Empty(t, d.Target.Config)
+			},
 		},
 		"a missing one is created first": {
 			given: func(g *group) {

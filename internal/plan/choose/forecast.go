@@ -26,6 +26,8 @@ type Forecast struct {
 	Windows []*v1.UpgradeWindow
 	// Removed names the dependencies that go with a removal, or that nothing needs after the moves.
 	Removed []string
+	// DependentsMove is one that a dependent would start at once, and that takes the subject elsewhere than Moves do.
+	DependentsMove *release.Move
 	// Gone has the requirements of a rollback's release whose providers have been removed since it ran.
 	Gone []v1.Requirement
 }
@@ -41,6 +43,7 @@ func Foresee(group Group) Forecast {
 		forecast.Removed = c.unneeded(func(dependent, _ *member) bool { return dependent == c.self })
 	case c.decision.Outcome != Remove:
 		c.foresee(&forecast)
+		forecast.DependentsMove = c.dependentsMove(&forecast)
 	}
 	if len(c.decision.Needs) > 0 {
 		return Forecast{Decision: Decision{Needs: c.decision.Needs}}

@@ -108,6 +108,9 @@ func (c *chooser) updateFromDependents(ext *v1.ClusterExtension) (needed, known 
 		inherit(ext, inheritance{Selector: ext.Spec.Source.Catalog.Selector})
 		ext.Spec.Source.Catalog.Version, ext.Spec.Upgrade = "", nil
 	}
+	if before := RequiredBy(ext); len(before) > 0 && !slices.Contains(names, before[0]) {
+		c.putLikeFirst(names, inheritedBy(ext))
+	}
 	setRequiredBy(ext, names)
 	if len(names) > 0 {
 		first, _ := c.named(names[0])
@@ -119,6 +122,17 @@ func (c *chooser) updateFromDependents(ext *v1.ClusterExtension) (needed, known 
 	movesForAnother := move != nil && move.Leader != ext.Name
 	needed = movesForAnother || c.isNeeded(names, map[string]bool{ext.Name: true})
 	return needed && !c.makesWay(), true
+}
+
+// putLikeFirst chooses the successor of a first dependent. One that passes on the same config restarts no pod.
+func (c *chooser) putLikeFirst(names []string, inherited inheritance) {
+	for i, name := range names {
+		dependent, _ := c.named(name)
+		if dependent != nil && sameConfig(inheritanceOf(dependent.ClusterExtension).Config, inherited.Config) {
+			names[0], names[i] = names[i], names[0]
+			return
+		}
+	}
 }
 
 // dependentNames drops a dependent only on evidence. One that is missing may be about to come back from a backup, and

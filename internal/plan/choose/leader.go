@@ -57,3 +57,30 @@ func (c *chooser) moveAboutToStart(m *member) (*release.Move, *Problem) {
 	}
 	return other.decision.StartedMove, other.fetching
 }
+
+// dependentsMove returns the move that a dependent is about to start, if it has a step of the subject's that a forecast
+// does not lead to. An edit of a provider may be all that its dependent was waiting for.
+func (c *chooser) dependentsMove(f *Forecast) *release.Move {
+	if c.self.History.Head == nil {
+		return nil
+	}
+	isForeseen := func(step release.Step) bool {
+		return f.Hold == nil && f.End == nil && slices.ContainsFunc(f.Moves, func(move Move) bool {
+			own := ownStep(move, c.self.Name)
+			return own != nil && own.To.Digest == step.To.Digest
+		})
+	}
+	for _, dependent := range c.allDependentsOf(c.self) {
+		if dependent == c.self || dependent.problem != nil {
+			continue
+		}
+		move, _ := c.moveAboutToStart(dependent)
+		if move == nil {
+			continue
+		}
+		if steps := move.StepsOf(c.self.Name); len(steps) > 0 && !isForeseen(steps[len(steps)-1]) {
+			return move
+		}
+	}
+	return nil
+}
