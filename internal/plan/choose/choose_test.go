@@ -184,7 +184,10 @@ func TestRollbacks(t *testing.T) {
 				pair(g).wants("app", "1.0.0").wants("lib", "2.0.0").ran("lib 1.0.0", "lib 2.0.0", "app 1.0.0")
 			},
 			outcome: "proceed 1.0.0", says: "lib cannot go back: its spec does not allow 1.0.0",
-			check: func(t *testing.T, _ *group, d choose.Decision) { assert.False(t, d.Current) },
+			check: func(t *testing.T, g *group, d choose.Decision) {
+				assert.False(t, d.Current)
+				assert.True(t, g.wants("lib", "").foresee("lib").DependentsMove.Back, "without its pin it goes back")
+			},
 		},
 		"a move that fails goes back in reverse order": {
 			given: func(g *group) {
