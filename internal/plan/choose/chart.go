@@ -30,8 +30,11 @@ func (c *chooser) wantedChart(m *member) (release.Candidate, *Problem) {
 	source, running := m.Spec.Source.Helm, m.running()
 	_, exact := catalog.ExactVersion(source.Version)
 	mayStay := running != nil && running.Digest != "" && m.allows(*running)
-	if mayStay && (exact || !m.asksRepository()) {
+	if mayStay && exact {
 		return release.Candidate{Bundle: *running}, nil
+	}
+	if mayStay && !m.asksRepository() {
+		return release.Candidate{Bundle: m.lastResolved()}, nil
 	}
 	if exact && m.History.Head != nil {
 		for _, rev := range c.ask(Need{Kind: NeedHealthy, Extension: m.ClusterExtension}).Healthy {
@@ -71,5 +74,22 @@ func (m *member) asksRepository() bool {
 	if m.Spec.Source.Helm.PollInterval() > 0 {
 		return true
 	}
-	return head != nil && (head.Generation != m.Generation || head.Notes.TagMoved || len(head.Notes.Failures) > 0)
+	if head == nil {
+		return false
+	}
+	isRetried := len(m.failures()) < len(head.Notes.Failures)
+	return head.Generation != m.Generation || head.Notes.TagMoved || isRetried
+}
+
+// lastResolved returns what the range has led to last: a release that has been rolled back, or else the one that runs.
+func (m *member) lastResolved() release.Bundle {
+	failures, running := m.failures(), *m.running()
+	if m.History.Head == nil || len(failures) == 0 {
+		return running
+	}
+	failed := failures[len(failures)-1].Bundle
+	if release.CompareVersions(failed.Version, running.Version) > 0 && m.allows(failed) {
+		return failed
+	}
+	return running
 }

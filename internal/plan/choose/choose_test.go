@@ -167,6 +167,25 @@ func TestRollbacks(t *testing.T) {
 				assert.Equal(t, "1.2.0", g.choose("app").Target.Version)
 			},
 		},
+		"a chart that is not polled stays held, and its repository is not asked": {
+			given: func(g *group) {
+				three(g).wants("app", "", automatic, harness.Chart("oci://example.com", "app", "1.x"))
+				g.ran("app 1.0.0").head("app").Bundle.Image = "oci://example.com/app:1.0.0"
+				g.began("app 1.1.0", time.Hour).head("app").Bundle.Image = "oci://example.com/app:1.1.0"
+				notes := g.choose("app").Notes
+				g.revisions["app"] = g.revisions["app"][:1]
+				g.head("app").Notes = notes
+			},
+			outcome: "held 1.0.0", held: v1.PendingRolledBack,
+			check: func(t *testing.T, g *group, d choose.Decision) {
+				g.head("app").Notes = d.Notes
+				g.choose("app")
+				assert.NotContains(t, g.asked, choose.NeedChart)
+				harness.Annotation(v1.AnnotationRetry, "now")(g.extensions["app"])
+				g.choose("app")
+				assert.Contains(t, g.asked, choose.NeedChart)
+			},
+		},
 		"a person may skip a release": {
 			given: func(g *group) {
 				three(g).wants("app", "", harness.Annotation(v1.AnnotationSkip, "1.1.0")).ran("app 1.0.0").began("app 1.1.0", time.Hour)

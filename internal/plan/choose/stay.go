@@ -56,7 +56,9 @@ func (c *chooser) hold(hold *Hold, move Move) {
 		return
 	}
 	c.decision.Hold = hold
-	c.decision.Notes.TagMoved = c.self.Spec.Source.Catalog == nil
+	// A chart's failure says itself where the range has led.
+	source := c.self.Spec.Source
+	c.decision.Notes.TagMoved = source.Image != nil || source.Helm != nil && hold.Reason != v1.PendingRolledBack
 	if !hold.Until.IsZero() {
 		c.wakeAt(hold.Until)
 	}

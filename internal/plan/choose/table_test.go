@@ -204,6 +204,8 @@ func (g *group) answer(need choose.Need) (fact choose.Fact) {
 		if problem := g.problems[target.Image]; problem.OfKind(choose.Unavailable, choose.Fetching) {
 			fact = choose.Fact{Problem: problem}
 		}
+	case choose.NeedChart:
+		fact.Problem = &choose.Problem{Kind: choose.Unavailable, Err: errors.New("no repository")}
 	case choose.NeedFootprint:
 		fact.Footprint, _ = review.NewFootprint(target.Bundle, nil)
 	case choose.NeedRollout:
