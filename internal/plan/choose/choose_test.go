@@ -564,6 +564,11 @@ func TestDependencies(t *testing.T) {
 			given:   func(g *group) { pair(g).wants("app", "1.0.0").wants("lib", "", deleted).ran("lib 1.0.0", "app 1.0.0") },
 			subject: "lib", outcome: "remove", says: "app needs lib 1.0.0",
 		},
+		"also for one that has gone back, and is not ready meanwhile": {
+			given:   func(g *group) { pair(g).wants("app", "1.0.0").wants("lib", "", deleted).ran("lib 2.0.0", "app 1.0.0") },
+			subject: "lib", outcome: "remove", says: "app needs lib 1.0.0",
+			check: func(t *testing.T, g *group, _ choose.Decision) { assert.False(t, g.choose("app").Current) },
+		},
 		"one of two that need each other names the way to remove both": {
 			given: func(g *group) {
 				g.offer("lib 1.0.0", needs("app", "1.0.0")).offer("app 1.0.0", needs("lib", "1.0.0"))

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	v1 "olmx.dev/olmx/api/v1"
-	"olmx.dev/olmx/internal/content/semrange"
 	"olmx.dev/olmx/internal/plan/release"
 )
 
@@ -72,7 +70,11 @@ func (c *chooser) dependentsMove(f *Forecast) *release.Move {
 			return own != nil && own.To.Digest == step.To.Digest
 		})
 	}
-	for _, dependent := range slices.Concat(c.allDependentsOf(c.self), c.wantingAnotherVersion()) {
+	dependents := c.allDependentsOf(c.self)
+	for _, dep := range c.wantingAnotherVersion() {
+		dependents = append(dependents, dep.dependent)
+	}
+	for _, dependent := range dependents {
 		if dependent == c.self || dependent.problem != nil {
 			continue
 		}
@@ -85,21 +87,4 @@ func (c *chooser) dependentsMove(f *Forecast) *release.Move {
 		}
 	}
 	return nil
-}
-
-// wantingAnotherVersion returns the members that require the subject's package, at another version than it has.
-func (c *chooser) wantingAnotherVersion() (members []*member) {
-	running := c.self.running()
-	isAnother := func(r v1.Requirement) bool {
-		return r.Package == running.Package && !semrange.Contains(r.Version, running.Version)
-	}
-	for _, trace := range c.ask(Need{Kind: NeedDependents}).Traces {
-		if !slices.ContainsFunc(trace.Requires, isAnother) {
-			continue
-		}
-		if m, _ := c.named(trace.Extension); m != nil {
-			members = append(members, m)
-		}
-	}
-	return members
 }

@@ -57,6 +57,7 @@ func (c *chooser) checkDependentsGone() *Problem {
 		return problem
 	}
 	dependences, problem := d.dependentsOf(c.self, installed)
+	dependences = append(dependences, c.wantingAnotherVersion()...)
 	if len(dependences) == 0 || c.makesWay() {
 		return problem
 	}
