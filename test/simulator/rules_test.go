@@ -294,10 +294,15 @@ func (w *world) checkRevision(ext *v1.ClusterExtension, rev *release.Revision) {
 func (w *world) checkTakenBack(rev *release.Revision, next, installed *build) {
 	move := w.moveWith(rev.Extension, next)
 	if move == nil {
-		require.False(w.t, w.takenBack[next], "rule 10: %s went back with a move, and returns unasked", rev.Bundle.Name)
+		// Until the way back has got healthy, it is still the installed release.
+		require.False(w.t, w.takenBack[next] && next != installed, "rule 10: %s went back with a move, and returns unasked", rev.Bundle.Name)
+	}
+	if move != nil || next == installed {
+		maps.DeleteFunc(w.takenBack, func(b *build, _ bool) bool { return b.pkg == next.pkg })
+	}
+	if move == nil {
 		return
 	}
-	maps.DeleteFunc(w.takenBack, func(b *build, _ bool) bool { return b.pkg == next.pkg })
 	if _, isHeld := move.Failures[rev.Extension]; !isHeld || w.asked[rev.Extension] {
 		return
 	}
