@@ -31,7 +31,7 @@ var faults = map[string]fault{
 		"m.Spec.Source.Image != nil && len(m.History.Stored) > 1 || m.History.WasHealthy(b.Digest) &&",
 	},
 	"a dependency is not under its dependent's policy": {
-		"choose/policy.go", "if m.isNew {", "if true {",
+		"choose/policy.go", "if !isGenerated(m.ClusterExtension) {", "if true {",
 	},
 	"a provider goes ahead alone": {
 		"choose/policy.go", "if len(move.Broken) > 0 {", "if false {",

@@ -395,6 +395,13 @@ func TestDependencies(t *testing.T) {
 			},
 			subject: "lib", outcome: "held 1.0.0", held: v1.PendingDependents, says: "it is kept for late",
 		},
+		"nor is one upgraded as it is made again, past a dependent that has yet to be restored": {
+			given: func(g *group) {
+				pair(g).offer("late 1.0.0", needs("lib", ">=1.0.0")).wants("app", "").ran("lib 1.0.0", "app 1.0.0", "late 1.0.0")
+				g.head("lib").Notes.Generated = true
+			},
+			outcome: "held 1.0.0", held: v1.PendingDependents, says: "it is kept for late", move: "lib 1.0.0",
+		},
 		"one is not made again where that would forget its failure": {
 			given: func(g *group) {
 				pair(g).wants("app", "1.0.0").ran("lib 1.0.0", "app 1.0.0")

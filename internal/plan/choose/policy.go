@@ -98,10 +98,7 @@ func (c *chooser) policyOf(members ...*member) (joined strictest) {
 				joined.add(*p.Spec.Upgrade, m.Spec.RollbackTimeout())
 			}
 		}
-		if m.isNew {
-			continue // Its dependent is among the members.
-		}
-		for _, name := range RequiredBy(m.ClusterExtension) {
+		for _, name := range c.keepersOf(m) {
 			if dependent, _ := c.named(name); dependent != nil {
 				queue = append(queue, dependent)
 			} else {
@@ -110,6 +107,24 @@ func (c *chooser) policyOf(members ...*member) (joined strictest) {
 		}
 	}
 	return joined
+}
+
+// keepersOf names the dependents of a generated member. One that is made again in a restore does not list them all yet.
+func (c *chooser) keepersOf(m *member) (names []string) {
+	if !isGenerated(m.ClusterExtension) {
+		return nil
+	}
+	if !m.isNew { // Otherwise those that it lists are among the move's members.
+		names = RequiredBy(m.ClusterExtension)
+	}
+	installed, _ := c.installedRelease(m)
+	dependences, _ := c.newDraft().dependentsOf(m, installed)
+	for _, dep := range dependences {
+		if dep.dependent == nil || dep.dependent.DeletionTimestamp == nil {
+			names = append(names, dep.name)
+		}
+	}
+	return names
 }
 
 // judge returns what holds a move back, or nil. A move with a problem cannot start anyway.
