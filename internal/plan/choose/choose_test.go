@@ -402,6 +402,23 @@ func TestDependencies(t *testing.T) {
 			},
 			outcome: "held 1.0.0", held: v1.PendingDependents, says: "it is kept for late", move: "lib 1.0.0",
 		},
+		"one is made again under its first dependent, whichever has come back": {
+			given: func(g *group) {
+				pair(g).offer("first 1.0.0", needs("lib", "1.0.0")).wants("first", "").wants("lib", "", generatedFor("first,app"))
+				g.wants("app", "1.0.0", harness.Config("commonLabels: {a: b}")).ran("lib 1.0.0", "first 1.0.0", "app 1.0.0")
+				notes := g.choose("lib").Notes
+				notes.RequiredBy = append(notes.RequiredBy, "removed")
+				g.head("lib").Notes = notes
+				delete(g.extensions, "lib")
+				delete(g.extensions, "first")
+			},
+			outcome: "proceed 1.0.0", move: "lib 1.0.0",
+			check: func(t *testing.T, _ *group, d choose.Decision) {
+				lib := d.StartedMove.Steps[0].Create
+				assert.Equal(t, []string{"first", "app"}, choose.RequiredBy(lib))
+				assert.Equal(t, "{}", lib.Annotations[v1.AnnotationInherited])
+			},
+		},
 		"one is not made again where that would forget its failure": {
 			given: func(g *group) {
 				pair(g).wants("app", "1.0.0").ran("lib 1.0.0", "app 1.0.0")

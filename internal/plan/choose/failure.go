@@ -56,10 +56,12 @@ func (m *member) notes() release.Notes {
 	notes := m.History.Notes
 	notes.Failures, notes.Generated = m.failures(), isGenerated(m.ClusterExtension)
 	notes.Policies, notes.MissingPolicies, notes.RestoredBehind = m.policies, m.missingPolicies, m.restoredBehind
-	notes.ConfigHash, notes.Edited = "", false
+	notes.ConfigHash, notes.Edited, notes.RequiredBy, notes.Inherited = "", false, nil, ""
 	if notes.Generated {
 		filter := m.Spec.Source.Catalog
 		notes.ConfigHash = config.Hash(m.InlineConfig())
+		notes.Inherited = m.Annotations[v1.AnnotationInherited]
+		notes.RequiredBy = append(notes.RequiredBy, RequiredBy(m.ClusterExtension)...) // None stays nil, as it is stored.
 		notes.Edited = filter.Version != "" || len(filter.Channels) > 0 || m.Spec.Upgrade != nil
 	}
 	if m.Annotations[v1.AnnotationNow] == "" {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	v1 "olmx.dev/olmx/api/v1"
+	"olmx.dev/olmx/internal/plan/release"
 	"olmx.dev/olmx/internal/render/config"
 )
 
@@ -67,6 +68,16 @@ func inherit(ext *v1.ClusterExtension, next inheritance) {
 		next.Config = nil
 	}
 	metav1.SetMetaDataAnnotation(&ext.ObjectMeta, v1.AnnotationInherited, string(toJSON(next)))
+}
+
+// inheritAsBefore puts a dependency that is made again under its former first dependent, whichever has come back first.
+func inheritAsBefore(ext *v1.ClusterExtension, notes release.Notes) {
+	if notes.Inherited == "" || len(notes.RequiredBy) == 0 {
+		return
+	}
+	ext.Annotations[v1.AnnotationInherited] = notes.Inherited
+	ext.Spec.Source.Catalog.Selector = inheritedBy(ext).Selector
+	setRequiredBy(ext, notes.RequiredBy)
 }
 
 // ownConfig returns the admin's changes to what an extension has inherited, as a merge patch.

@@ -78,6 +78,10 @@ func (c *chooser) traceOf(pkg string) (*release.Trace, *Problem) {
 			continue
 		}
 		if m, problem := c.named(trace.Extension); m == nil {
+			// A dependent that was removed meanwhile could not take itself off the list.
+			trace.Notes.RequiredBy = slices.DeleteFunc(slices.Clone(trace.Notes.RequiredBy), func(name string) bool {
+				return !slices.ContainsFunc(fact.Traces, func(other release.Trace) bool { return other.Extension == name })
+			})
 			return &trace, problem
 		}
 	}
@@ -99,6 +103,7 @@ func (m *member) restore(trace *release.Trace) *Problem {
 		return onlyInBackup("what you had set on it")
 	case trace.KnowsConfig:
 		setConfig(m.ClusterExtension, trace.Config)
+		inheritAsBefore(m.ClusterExtension, trace.Notes)
 	case trace.Notes.ConfigHash != config.Hash(m.InlineConfig()):
 		return onlyInBackup("the config that it runs with")
 	}

@@ -21,6 +21,9 @@ type Notes struct {
 	// Generated says that olmx made the extension for a dependent, and ConfigHash identifies its config then.
 	Generated  bool   `json:"generated,omitempty"`
 	ConfigHash string `json:"configHash,omitempty"`
+	// RequiredBy names its dependents, and Inherited is what it had of the first. Both are as in its annotations.
+	RequiredBy []string `json:"requiredBy,omitempty"`
+	Inherited  string   `json:"inherited,omitempty"`
 	// Edited says that an admin has given such an extension a version or a policy.
 	Edited bool `json:"edited,omitempty"`
 }
