@@ -60,8 +60,7 @@ func (m *member) notes() release.Notes {
 	if notes.Generated {
 		filter := m.Spec.Source.Catalog
 		notes.ConfigHash = config.Hash(m.InlineConfig())
-		notes.Inherited = m.Annotations[v1.AnnotationInherited]
-		notes.RequiredBy = append(notes.RequiredBy, RequiredBy(m.ClusterExtension)...) // None stays nil, as it is stored.
+		notes.RequiredBy, notes.Inherited = RequiredBy(m.ClusterExtension), m.Annotations[v1.AnnotationInherited]
 		notes.Edited = filter.Version != "" || len(filter.Channels) > 0 || m.Spec.Upgrade != nil
 	}
 	if m.Annotations[v1.AnnotationNow] == "" {
