@@ -36,11 +36,8 @@ var faults = map[string]fault{
 	"a provider goes ahead alone": {
 		"choose/policy.go", "if len(move.Broken) > 0 {", "if false {",
 	},
-	"a provider uses its dependent's approval alone": {
-		"choose/choose.go", "problem = c.waitForLeader(move)", "_ = move",
-	},
 	"a rollback leaves its provider ahead": {
-		"choose/dependents.go", "if len(mismatches) > 0 {", "if false && len(mismatches) > 0 {",
+		"choose/running.go", "if len(mismatches) > 0 {", "if false && len(mismatches) > 0 {",
 	},
 	"a restore drops a dependency": {
 		"choose/generated.go", "return dependent == nil || !isGenerated(dependent.ClusterExtension) || dependent.DeletionTimestamp != nil ||",

@@ -57,6 +57,23 @@ func TestSequences(t *testing.T) {
 	}
 }
 
+// TestAMoveOfTwoStepsFailsAndGoesBack plays, in each order of reconciles, a sequence that is rarely drawn: one approval
+// frees both a dependent's move and its provider's own.
+func TestAMoveOfTwoStepsFailsAndGoesBack(t *testing.T) {
+	app := Package{Published: 1, InstalledFirst: true, Approval: v1.UpgradeApprovalManual, RollsBack: true}
+	app.Releases[0] = Release{Requires: []Requirement{{Package: 1, Operator: ">="}}}
+	app.Releases[1] = Release{Requires: []Requirement{{Package: 1, Operator: ">=", Minor: 2}}, Broken: true}
+	for order := range 4 {
+		newWorld(t, "p", Scenario{
+			Packages: []Package{app, {Published: 1}},
+			Events: []Event{
+				{Kind: "publish", Package: 1}, {Kind: "publish", Package: 1}, {Kind: "publish"},
+				{Kind: "approve", Choice: order}, {Kind: "wait", Choice: order},
+			},
+		}).play()
+	}
+}
+
 func (w *world) play() {
 	for i, p := range w.Packages {
 		if p.InstalledFirst {
