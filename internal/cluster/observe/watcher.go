@@ -283,6 +283,9 @@ const recheckDelay = 2 * time.Second
 // isIrrelevant is true of writes that change no metadata that olmx looks at, such as an operator's own data in
 // a ConfigMap.
 func isIrrelevant(before, after live.Object) bool {
+	if after.Is(manifest.Job) {
+		return false // Its metadata does not show that it has ended, and a rollout may wait for that.
+	}
 	before.ResourceVersion = after.ResourceVersion
 	if was, is := before.Workload, after.Workload; was != nil && is != nil && was.Waiting != "" && is.Waiting != "" {
 		before.Workload = new(*was) // A reconcile that waits for pods comes back by itself to say how far they are.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"olmx.dev/olmx/internal/format/manifest"
 	"olmx.dev/olmx/internal/plan/live"
 )
 
@@ -26,4 +27,9 @@ func TestWhichChangesOfAWorkloadWakeItsExtension(t *testing.T) {
 		assert.Equal(t, tc.wakes, !isIrrelevant(live.Object{Workload: &before}, live.Object{Workload: &tc.after}), name)
 		assert.Equal(t, tc.before, before, "%s: the cache's object was changed", name)
 	}
+}
+
+func TestTheStatusOfAJobWakesItsExtension(t *testing.T) {
+	job := live.Object{Ref: manifest.Ref{APIVersion: "batch/v1", Kind: "Job"}}
+	assert.False(t, isIrrelevant(job, job))
 }
