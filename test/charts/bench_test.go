@@ -27,7 +27,7 @@ import (
 	"olmx.dev/olmx/test/sandbox"
 )
 
-var helmJobs = flag.String("helm-jobs", "4,100", "the numbers of Helm installs at once to try; the fastest counts")
+var helmJobs = flag.String("helm-jobs", "2,4,8", "the numbers of Helm installs at once to try; the fastest counts")
 
 // benchChart is a chart with what it renders.
 type benchChart struct {
